@@ -1,0 +1,13 @@
+"""What can go wrong with a sandbox. A command that exits non-zero is a value, not an error."""
+
+
+class SandboxError(Exception):
+    pass
+
+
+class RequestFailed(SandboxError):
+    """The guest is alive, and could not do what was asked."""
+
+
+class GuestLost(SandboxError):
+    """The stream ended or broke the protocol. `Sandbox.ending` says whose fault that was."""

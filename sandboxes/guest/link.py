@@ -1,0 +1,126 @@
+"""The guest's end of the stream: its event loop, and what every channel has in common."""
+
+from __future__ import annotations
+
+import json
+import os
+import selectors
+import time
+from collections.abc import Callable
+
+from . import frames
+
+READ, WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
+
+
+class Link:
+    def __init__(self, incoming: int, outgoing: int, silence_s: float) -> None:
+        self.channels: dict[int, Channel] = {}
+        self._incoming, self._outgoing, self._silence_s = incoming, outgoing, silence_s
+        self._selector = selectors.DefaultSelector()
+        self._watched: dict[int, Callable[[], None]] = {}
+        self._decoder = frames.Decoder()
+        self._unsent = bytearray()
+        self._heard = time.monotonic()
+
+    def watch(self, fd: int, event: int, callback: Callable[[], None]) -> None:
+        """Each descriptor is watched in one direction only; duplicate it for the other."""
+        if fd not in self._watched:
+            self._selector.register(fd, event)
+        self._watched[fd] = callback
+
+    def unwatch(self, fd: int) -> None:
+        if self._watched.pop(fd, None) is not None:
+            self._selector.unregister(fd)
+
+    def release(self, fd: int) -> None:
+        self.unwatch(fd)
+        os.close(fd)
+
+    def send(self, kind: int, channel: int, payload: bytes = b"") -> None:
+        self._unsent += frames.encode(kind, channel, payload)
+
+    def serve(self, on_open: Callable[[int, bytes], None]) -> None:
+        """Run until the runner closes the stream or falls silent, then exit, which ends the sandbox."""
+        self.watch(self._incoming, READ, lambda: self._receive(on_open))
+        while True:
+            self._flush()
+            for key, _ in self._selector.select(self._silence_s / 4):
+                if callback := self._watched.get(key.fd):
+                    callback()
+            if time.monotonic() - self._heard > self._silence_s:
+                # Look once more: if it was the guest that stalled, that is not the runner's silence.
+                self._receive(on_open)
+                if time.monotonic() - self._heard > self._silence_s:
+                    os._exit(frames.EXIT_NO_HEARTBEAT)
+
+    def _flush(self) -> None:
+        try:
+            if self._unsent:
+                del self._unsent[: os.write(self._outgoing, self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            os._exit(0)
+        if self._unsent:
+            self.watch(self._outgoing, WRITE, self._flush)
+        else:
+            self.unwatch(self._outgoing)
+
+    def _receive(self, on_open: Callable[[int, bytes], None]) -> None:
+        try:
+            data = os.read(self._incoming, frames.MAX_PAYLOAD_BYTES)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            os._exit(0)
+        self._heard = time.monotonic()
+        for kind, number, payload in self._decoder.feed(data):
+            if kind == frames.OPEN:
+                on_open(number, payload)
+            elif channel := self.channels.get(number):
+                channel.receive(kind, payload)
+
+
+class Channel:
+    def __init__(self, link: Link, number: int) -> None:
+        self.link, self.number = link, number
+        self.credit = frames.WINDOW_BYTES
+        link.channels[number] = self
+
+    @property
+    def is_open(self) -> bool:
+        return self.number in self.link.channels
+
+    def receive(self, kind: int, payload: bytes) -> None:
+        if kind == frames.DATA:
+            self.on_data(payload)
+        elif kind == frames.EOF:
+            self.on_eof()
+        elif kind == frames.CREDIT:
+            self.credit += frames.COUNT.unpack(payload)[0]
+            self.on_credit()
+        elif kind == frames.CLOSE:
+            del self.link.channels[self.number]
+            self.on_abandon()
+
+    def send(self, kind: int, data: bytes) -> None:
+        self.credit -= len(data)
+        self.link.send(kind, self.number, data)
+
+    def consumed(self, size_bytes: int) -> None:
+        self.link.send(frames.CREDIT, self.number, frames.COUNT.pack(size_bytes))
+
+    def close(self, **result: object) -> None:
+        if self.link.channels.pop(self.number, None):
+            self.link.send(frames.CLOSE, self.number, json.dumps(result).encode())
+
+    def on_data(self, data: bytes) -> None: ...
+
+    def on_eof(self) -> None: ...
+
+    def on_credit(self) -> None: ...
+
+    def on_abandon(self) -> None: ...

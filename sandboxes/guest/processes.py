@@ -1,0 +1,122 @@
+"""Starts, reaps and ends the sandbox's commands."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import resource
+import signal
+import struct
+import termios
+from contextlib import suppress
+
+from . import frames
+from .link import READ, Channel, Link
+from .relay import Relay
+
+
+class Process(Relay):
+    def __init__(self, link: Link, number: int, pid: int, stdin: int, stdout: int, stderr: int) -> None:
+        self._pid = pid
+        self._code: int | None = None
+        self._owed: dict[int, int] = {}
+        super().__init__(link, number, stdin, {stdout: frames.DATA, stderr: frames.STDERR})
+
+    def exited(self, code: int) -> None:
+        # A background child may hold the pipes open for ever, so only what is in them now is owed.
+        self._code = code
+        for fd in self.sources:
+            self._owed[fd] = struct.unpack("i", fcntl.ioctl(fd, termios.FIONREAD, bytes(4)))[0]
+            self.link.unwatch(fd)
+        self.close_sink()
+        self.on_credit()
+
+    def on_credit(self) -> None:
+        if self._code is not None and self.is_open:
+            for fd in self._owed:
+                while self._owed[fd] and self.credit:
+                    size = self.read(fd, min(self._owed[fd], frames.MAX_PAYLOAD_BYTES))
+                    self._owed[fd] = self._owed[fd] - size if size else 0
+            if any(self._owed.values()):
+                return
+            self.close(code=self._code)
+        super().on_credit()
+
+    def on_abandon(self) -> None:
+        if self._code is None:
+            with suppress(OSError):
+                os.killpg(self._pid, signal.SIGKILL)
+        self.close_sink()
+        self.on_credit()
+
+
+class Processes:
+    def __init__(self, link: Link, max_processes: int) -> None:
+        self._link, self._max_processes = link, max_processes
+        self._running: dict[int, Process] = {}
+        self._stopping: list[Channel] = []
+        self._wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        link.watch(self._wakeups, READ, self._reap)
+
+    def start(self, number: int, argv: list[str], env: dict[str, str], cwd: str) -> None:
+        fds: list[int] = []
+        try:
+            for _ in range(4):
+                fds += os.pipe()
+            pid = os.fork()
+        except OSError:
+            for fd in fds:
+                os.close(fd)
+            raise
+        its_in, stdin, stdout, its_out, stderr, its_err, failure, its_failure = fds
+        if pid == 0:
+            try:
+                self._become(argv, env, cwd, (its_in, its_out, its_err))
+            except OSError as error:
+                os.write(its_failure, f"cannot start {argv[0][:200]}: {error.strerror}".encode())
+            except ValueError as error:
+                os.write(its_failure, f"cannot start the command: {error}".encode())
+            finally:
+                os._exit(127)
+        for fd in (its_in, its_out, its_err, its_failure):
+            os.close(fd)
+        reason = os.read(failure, 1024)
+        os.close(failure)
+        process = self._running[pid] = Process(self._link, number, pid, stdin, stdout, stderr)
+        if reason:
+            process.close(error=reason.decode(errors="replace"))
+
+    def stop_all(self, number: int) -> None:
+        """Kill every other process in the sandbox, and answer once they are gone."""
+        if os.getpid() != 1:
+            raise OSError("the guest is not PID 1, so it cannot tell its processes from the host's")
+        self._stopping.append(Channel(self._link, number))
+        with suppress(ProcessLookupError):
+            os.kill(-1, signal.SIGKILL)
+        self._reap()
+
+    def _become(self, argv: list[str], env: dict[str, str], cwd: str, stdio: tuple[int, int, int]) -> None:
+        os.setsid()
+        for target, fd in enumerate(stdio):
+            os.dup2(fd, target)
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        ceiling = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+        limit = self._max_processes if ceiling < 0 else min(ceiling, self._max_processes)
+        resource.setrlimit(resource.RLIMIT_NPROC, (limit, limit))
+        os.chdir(cwd)
+        os.execvpe(argv[0], argv, env)
+
+    def _reap(self) -> None:
+        with suppress(BlockingIOError):
+            os.read(self._wakeups, 4096)
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if process := self._running.pop(ended[0], None):
+                    process.exited(os.waitstatus_to_exitcode(ended[1]))
+        except ChildProcessError:
+            while self._stopping:
+                self._stopping.pop().close()

@@ -1,0 +1,56 @@
+"""Folders moving into and out of the sandbox."""
+
+from __future__ import annotations
+
+from . import frames, tree
+from .link import Channel, Link
+
+
+class Incoming(Channel):
+    def __init__(self, link: Link, number: int, folder: str) -> None:
+        self._unpacker = tree.Unpacker(folder)
+        super().__init__(link, number)
+
+    def on_data(self, data: bytes) -> None:
+        try:
+            self._unpacker.feed(data)
+        except (OSError, tree.TreeError) as error:
+            self._fail(str(error))
+        else:
+            self.consumed(len(data))
+
+    def on_eof(self) -> None:
+        try:
+            self._unpacker.finish()
+        except (OSError, tree.TreeError) as error:
+            self._fail(str(error))
+        for path, why in self._unpacker.unread.items():
+            self._fail(f"{path}: {why}")
+        self.close()
+
+    def on_abandon(self) -> None:
+        self._unpacker.close()
+
+    def _fail(self, reason: str) -> None:
+        self._unpacker.close()
+        self.close(error=reason)
+
+
+class Outgoing(Channel):
+    def __init__(self, link: Link, number: int, folder: str) -> None:
+        super().__init__(link, number)
+        self._chunks = tree.pack(folder, unlock=True)
+        self._unsent = b""
+        self.on_credit()
+
+    def on_credit(self) -> None:
+        try:
+            while self.credit > 0:
+                self._unsent = self._unsent or next(self._chunks)
+                size = min(self.credit, frames.MAX_PAYLOAD_BYTES)
+                self.send(frames.DATA, self._unsent[:size])
+                self._unsent = self._unsent[size:]
+        except StopIteration:
+            self.close()
+        except (OSError, tree.TreeError) as error:
+            self.close(error=str(error))

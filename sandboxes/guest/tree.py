@@ -1,0 +1,232 @@
+"""A folder as a byte stream.
+
+Tar would do for packing, but unpacking reads what an agent controls. This format can express only
+files, folders and links, and the unpacker writes nothing that leads out of its folder.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import struct
+from collections.abc import Collection, Iterator
+
+MAX_DEPTH = 100
+CHUNK_BYTES = 1 << 18
+
+_FILE, _FOLDER, _LINK, _SPECIAL, _UNREAD, _END = range(1, 7)
+_ENTRY = struct.Struct("!B?HQq")  # kind, executable, path bytes, content bytes, mtime in seconds
+_MAX_NOTE_BYTES = 4096
+_NO_FOLLOW = os.O_NOFOLLOW | os.O_CLOEXEC
+
+
+class TreeError(Exception):
+    """The stream is malformed or over a limit."""
+
+
+def stays_inside(link: str, target: str) -> bool:
+    """Whether a link, given by its path within a folder, resolves within that folder.
+
+    `..` may only lead the target. After a name it could climb out through another link.
+    """
+    if not target or target.startswith("/") or "\0" in target:
+        return False
+    parts = [part for part in target.split("/") if part not in ("", ".")]
+    climbs = parts.count("..")
+    return climbs <= link.count("/") and ".." not in parts[climbs:]
+
+
+def pack(root: str, skip: Collection[str] = (), unlock: bool = False) -> Iterator[bytes]:
+    """Yield `root` in chunks, following no link. `unlock` first makes unreadable entries readable."""
+    batch = bytearray()
+    for piece in _Packer(root, skip, unlock).pieces():
+        batch += piece
+        if len(batch) >= CHUNK_BYTES:
+            yield bytes(batch)
+            batch.clear()
+    yield bytes(batch) + _ENTRY.pack(_END, False, 0, 0, 0)
+
+
+def _entry(kind: int, path: str, note: str = "") -> bytes:
+    name, text = os.fsencode(path), os.fsencode(note)
+    return _ENTRY.pack(kind, False, len(name), len(text), 0) + name + text
+
+
+class _Packer:
+    def __init__(self, root: str, skip: Collection[str], unlock: bool) -> None:
+        self._root, self._skip, self._unlock = root, skip, unlock
+
+    def pieces(self) -> Iterator[bytes]:
+        yield from self._folder(self._open(self._root, None, os.lstat(self._root)), "")
+
+    def _open(self, name: str, parent: int | None, info: os.stat_result) -> int:
+        needed = 0o500 if stat.S_ISDIR(info.st_mode) else 0o400
+        if self._unlock and info.st_mode & needed != needed:
+            os.chmod(name, stat.S_IMODE(info.st_mode) | needed, dir_fd=parent)
+        return os.open(name, os.O_RDONLY | os.O_NONBLOCK | _NO_FOLLOW, dir_fd=parent)
+
+    def _folder(self, fd: int, prefix: str) -> Iterator[bytes]:
+        try:
+            for name in sorted(os.listdir(fd)):
+                if prefix + name not in self._skip:
+                    yield from self._member(fd, name, prefix + name)
+        finally:
+            os.close(fd)
+
+    def _member(self, parent: int, name: str, path: str) -> Iterator[bytes]:
+        try:
+            info = os.lstat(name, dir_fd=parent)
+            if stat.S_ISLNK(info.st_mode):
+                yield _entry(_LINK, path, self._relative(path, os.readlink(name, dir_fd=parent)))
+                return
+            if not (stat.S_ISREG(info.st_mode) or stat.S_ISDIR(info.st_mode)):
+                yield _entry(_SPECIAL, path, "not a file, folder or link")
+                return
+            if path.count("/") >= MAX_DEPTH:
+                yield _entry(_UNREAD, path, f"more than {MAX_DEPTH} folders deep")
+                return
+            fd = self._open(name, parent, info)
+        except OSError as error:
+            yield _entry(_UNREAD, path, error.strerror or "unreadable")
+            return
+        if stat.S_ISDIR(info.st_mode):
+            yield _entry(_FOLDER, path)
+            yield from self._folder(fd, path + "/")
+        else:
+            yield from _file(fd, path, info)
+
+    def _relative(self, path: str, target: str) -> str:
+        if target.startswith(self._root + "/"):
+            return "../" * path.count("/") + target[len(self._root) + 1 :]
+        return target
+
+
+def _file(fd: int, path: str, info: os.stat_result) -> Iterator[bytes]:
+    try:
+        name, left = os.fsencode(path), info.st_size
+        yield _ENTRY.pack(_FILE, bool(info.st_mode & 0o100), len(name), left, int(info.st_mtime)) + name
+        while left:
+            data = os.read(fd, min(left, CHUNK_BYTES))
+            if not data:
+                raise TreeError(f"{path} shrank while it was read")
+            left -= len(data)
+            yield data
+    finally:
+        os.close(fd)
+
+
+class Unpacker:
+    """Writes a packed folder under `root`. Call `feed` with each chunk, then `finish`."""
+
+    def __init__(self, root: str, max_bytes: int | None = None, max_entries: int | None = None) -> None:
+        self.links: dict[str, str] = {}
+        self.dropped: dict[str, str] = {}  # path: why. These have no content
+        self.unread: dict[str, str] = {}  # path: why. These may have had content
+        self._root, self._max_bytes, self._max_entries = root, max_bytes, max_entries
+        self._buffer = bytearray()
+        self._folders = {""}
+        self._bytes = self._entries = self._left = self._mtime = 0
+        self._fd: int | None = None
+        self._ended = False
+        os.makedirs(root, exist_ok=True)
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+        while self._buffer and (self._write_content() if self._left else self._read_entry()):
+            pass
+
+    def finish(self) -> None:
+        if not self._ended:
+            raise TreeError("the folder's stream ended early")
+        # Last, so that no entry can be written through one.
+        for path, target in list(self.links.items()):
+            try:
+                os.symlink(target, f"{self._root}/{path}")
+            except OSError as error:
+                del self.links[path]
+                self.dropped[path] = f"a link to {target}: {error.strerror}"
+
+    def close(self) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None
+
+    def _write_content(self) -> bool:
+        size = min(self._left, len(self._buffer))
+        if self._fd is not None:
+            size = os.write(self._fd, self._buffer[:size])
+        del self._buffer[:size]
+        self._left -= size
+        self._end_file()
+        return True
+
+    def _end_file(self) -> None:
+        if self._fd is not None and not self._left:
+            os.utime(self._fd, (self._mtime, self._mtime))
+            self.close()
+
+    def _read_entry(self) -> bool:
+        buffer = self._buffer
+        if len(buffer) < _ENTRY.size:
+            return False
+        kind, executable, path_size, size, mtime = _ENTRY.unpack_from(buffer)
+        if self._ended or not _FILE <= kind <= _END or (kind != _FILE and size > _MAX_NOTE_BYTES):
+            raise TreeError("the folder's stream is malformed")
+        path_end = _ENTRY.size + path_size
+        end = path_end if kind == _FILE else path_end + size
+        if len(buffer) < end:
+            return False
+        # Names become valid Unicode, so that they can be stored and shown anywhere.
+        path = buffer[_ENTRY.size : path_end].decode(errors="backslashreplace")
+        note = buffer[path_end:end].decode(errors="backslashreplace")
+        del buffer[:end]
+        if kind == _END:
+            self._ended = True
+            return True
+        self._count(size + path_size)
+        if kind == _FILE:
+            self._left, self._mtime = size, min(max(mtime, 0), 1 << 33)
+        self._place(kind, path, note, executable)
+        return True
+
+    def _count(self, size_bytes: int) -> None:
+        self._entries += 1
+        self._bytes += size_bytes
+        if self._max_entries is not None and self._entries > self._max_entries:
+            raise TreeError(f"more than {self._max_entries:,} files")
+        if self._max_bytes is not None and self._bytes > self._max_bytes:
+            raise TreeError(f"more than {self._max_bytes:,} bytes")
+
+    def _place(self, kind: int, path: str, note: str, executable: bool) -> None:
+        parent, _, name = path.rpartition("/")
+        if name in ("", ".", "..") or "\0" in path or path.startswith("/") or path.count("/") > MAX_DEPTH:
+            raise TreeError("the folder's stream holds a forbidden path")
+        if parent not in self._folders:
+            self.unread[path] = "its folder is missing"
+        elif kind == _UNREAD:
+            self.unread[path] = note
+        elif kind == _SPECIAL:
+            self.dropped[path] = note
+        elif kind == _LINK and stays_inside(path, note):
+            self.links[path] = note
+        elif kind == _LINK:
+            self.dropped[path] = f"a link out of the folder, to {note}"
+        else:
+            self._create(kind, path, executable)
+
+    def _create(self, kind: int, path: str, executable: bool) -> None:
+        place = f"{self._root}/{path}"
+        try:
+            if kind == _FOLDER:
+                if os.path.islink(place) or not os.path.isdir(place):
+                    os.mkdir(place, 0o755)
+                self._folders.add(path)
+            else:
+                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _NO_FOLLOW
+                self._fd = os.open(place, flags, 0o755 if executable else 0o644)
+                self._end_file()
+        except OSError as error:
+            if error.errno not in (errno.EEXIST, errno.ENAMETOOLONG, errno.EILSEQ):
+                raise
+            self.unread[path] = f"its name cannot be kept: {error.strerror}"

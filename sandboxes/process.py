@@ -1,0 +1,92 @@
+"""A command in a sandbox, and its bounded output."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from sandboxes.errors import GuestLost, SandboxError
+from sandboxes.guest import frames
+from sandboxes.stream import Channel
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict)  # added to PATH, HOME, TMPDIR and LANG
+    stdin: bytes = b""
+    keep_bytes: int = 1 << 20  # of each output; the middle is cut
+    merge_output: bool = False  # standard error joins standard output
+
+
+class Output:
+    """Keeps the start and the end of an output of any length."""
+
+    def __init__(self, keep_bytes: int) -> None:
+        self.cut_bytes = 0
+        self._half = keep_bytes // 2
+        self._head, self._tail = bytearray(), bytearray()
+
+    def add(self, data: bytes) -> None:
+        room = self._half - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        if (excess := len(self._tail) - self._half) > 0:
+            del self._tail[:excess]
+            self.cut_bytes += excess
+
+    @property
+    def data(self) -> bytes:
+        mark = f"\n[{self.cut_bytes:,} bytes cut]\n".encode() if self.cut_bytes else b""
+        return bytes(self._head) + mark + bytes(self._tail)
+
+    @property
+    def text(self) -> str:
+        return self.data.decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Exit:
+    code: int | None  # negative for a signal; None if it ran out of time
+    stdout: Output
+    stderr: Output
+
+
+class Process:
+    def __init__(self, channel: Channel, command: Command) -> None:
+        self.stdout = Output(command.keep_bytes)
+        self.stderr = self.stdout if command.merge_output else Output(command.keep_bytes)
+        self._channel = channel
+        self._task = asyncio.create_task(self._follow(command.stdin))
+        self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
+
+    @property
+    def has_ended(self) -> bool:
+        return self._task.done() or self._channel.is_closed
+
+    async def wait(self) -> int:
+        """The exit code. Raises RequestFailed if it could not start. Cancelling leaves it running."""
+        return await asyncio.shield(self._task)
+
+    def kill(self) -> None:
+        """End the command's process group. `Sandbox.stop` also ends what left that group."""
+        self._channel.abandon()
+
+    async def _follow(self, stdin: bytes) -> int:
+        feeding = asyncio.create_task(self._feed(stdin))
+        try:
+            while piece := await self._channel.receive():
+                (self.stderr if piece[0] == frames.STDERR else self.stdout).add(piece[1])
+            code = (await self._channel.result()).get("code")
+        finally:
+            feeding.cancel()
+        if not isinstance(code, int):
+            raise GuestLost("the guest sent no exit code")
+        return code
+
+    async def _feed(self, stdin: bytes) -> None:
+        with suppress(SandboxError):
+            await self._channel.send(stdin)
+            self._channel.send_eof()

@@ -1,0 +1,165 @@
+"""One sandbox, the same on every backend: commands, folders and doors over the guest's stream."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sandboxes.backend import Enclosure, Ending, Layout
+from sandboxes.doors import Doors
+from sandboxes.errors import GuestLost, RequestFailed
+from sandboxes.guest import tree
+from sandboxes.process import Command, Exit, Process
+from sandboxes.stream import Stream
+
+# Generous: it only has to end a wait on a guest that will never answer.
+_PATIENCE_S = 120.0
+
+
+@dataclass
+class Collected:
+    """What a collected folder holds besides plain files and folders, each by its path."""
+
+    links: dict[str, str] = field(default_factory=dict)
+    dropped: dict[str, str] = field(default_factory=dict)  # no content: devices, links that lead out
+    unread: dict[str, str] = field(default_factory=dict)  # may have had content
+
+
+class Sandbox:
+    def __init__(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        layout: Layout,
+        enclosure: Enclosure,
+    ) -> None:
+        self.layout = layout
+        self._enclosure = enclosure
+        self._doors = Doors()
+        self._stream = Stream(reader, writer, self._doors.on_connection)
+
+    async def greet(self) -> None:
+        """Wait for the guest to come up. If it does not, the error holds the backend's reason."""
+        try:
+            await self._ask("hello")
+        except GuestLost as error:
+            raise GuestLost(f"the sandbox did not start: {(await self.ending()).detail}") from error
+
+    def start(self, command: Command) -> Process:
+        layout = self.layout
+        env = {"PATH": layout.search_path, "HOME": layout.home, "TMPDIR": layout.temp, "LANG": "C.UTF-8"}
+        channel = self._stream.open(
+            "run", argv=list(command.argv), env=env | dict(command.env), cwd=layout.work
+        )
+        return Process(channel, command)
+
+    async def run(self, command: Command, timeout_s: float | None = None) -> Exit:
+        process = self.start(command)
+        try:
+            code = await asyncio.wait_for(process.wait(), timeout_s)
+        except TimeoutError:
+            code = None
+        finally:
+            process.kill()
+        return Exit(code, process.stdout, process.stderr)
+
+    async def stop(self) -> None:
+        """End every process and keep the files. Safe to repeat."""
+        await self._ask("stop")
+
+    async def put(self, source: Path, folder: str, skip: Collection[str] = ()) -> None:
+        """Copy the contents of `source`, less the paths in `skip`, into `folder`."""
+        channel = self._stream.open("put", folder=folder)
+        chunks = tree.pack(str(source), skip)
+        try:
+            while not channel.is_closed and (chunk := await asyncio.to_thread(next, chunks, b"")):
+                await channel.send(chunk)
+            channel.send_eof()
+            await channel.result()
+        finally:
+            channel.abandon()
+
+    async def collect(self, folder: str, into: Path, max_bytes: int, max_entries: int = 200_000) -> Collected:
+        """Copy `folder` out. Past a limit it keeps what has come and lists "." as unread."""
+        channel = self._stream.open("get", folder=folder)
+        unpacker = tree.Unpacker(str(into), max_bytes, max_entries)
+        try:
+            while piece := await asyncio.wait_for(channel.receive(), _PATIENCE_S):
+                await _to_the_end(unpacker.feed, piece[1])
+            await channel.result()
+            await _to_the_end(unpacker.finish)
+        except (tree.TreeError, RequestFailed) as error:
+            unpacker.unread["."] = str(error)
+            unpacker.links.clear()
+        except TimeoutError:
+            raise self._give_up() from None
+        finally:
+            channel.abandon()
+            unpacker.close()
+        return Collected(unpacker.links, unpacker.dropped, unpacker.unread)
+
+    async def open_door(self, target: Path) -> int:
+        """Return a loopback port in the sandbox that leads to the Unix socket `target`."""
+        port: int = (await self._ask("open_door"))["port"]
+        self._doors.targets[port] = target
+        return port
+
+    async def shut_door(self, port: int) -> None:
+        del self._doors.targets[port]
+        await self._ask("shut_door", port=port)
+
+    @property
+    def door_ports(self) -> frozenset[int]:
+        return frozenset(self._doors.targets)
+
+    async def spare_port(self) -> int:
+        """A loopback port that a command in the sandbox may listen on."""
+        port: int = (await self._ask("spare_port"))["port"]
+        return port
+
+    async def is_listening(self, port: int) -> bool:
+        try:
+            await self._ask("knock", port=port)
+        except RequestFailed:
+            return False
+        return True
+
+    async def expose(self, port: int, socket: Path) -> None:
+        """Make the Unix socket `socket` lead to a loopback port in the sandbox."""
+        await self._doors.expose(self._stream, port, socket)
+
+    async def lost(self) -> None:
+        """Wait until the guest is gone."""
+        await asyncio.shield(self._stream.lost)
+
+    async def ending(self) -> Ending:
+        """Why the guest is gone. The stream's end alone is no evidence, so this asks the backend."""
+        return await self._enclosure.ending()
+
+    async def close(self) -> None:
+        self._doors.close()
+        self._stream.close()
+        await self._enclosure.destroy()
+
+    async def _ask(self, op: str, **arguments: object) -> dict[str, Any]:
+        try:
+            return await asyncio.wait_for(self._stream.open(op, **arguments).result(), _PATIENCE_S)
+        except TimeoutError:
+            raise self._give_up() from None
+
+    def _give_up(self) -> GuestLost:
+        reason = f"the guest did not answer for {_PATIENCE_S:.0f} s"
+        self._stream.close(reason)
+        return GuestLost(reason)
+
+
+async def _to_the_end(work: Callable[..., None], *arguments: object) -> None:
+    """Run in a thread. When cancelled, wait for it first: it is using a descriptor that we will close."""
+    running = asyncio.ensure_future(asyncio.to_thread(work, *arguments))
+    try:
+        await asyncio.shield(running)
+    finally:
+        await asyncio.wait([running])

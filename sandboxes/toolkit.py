@@ -1,0 +1,146 @@
+"""Builds the read-only folder that sandboxes mount: an interpreter, the guest and `mcp`.
+
+It is a copy, not a mount of this installation, which may hold tasks, their answers or credentials.
+The interpreter has its own loader and libraries, so it depends on nothing in the sandbox.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from sandboxes.errors import SandboxError
+
+MOUNT = "/opt/orchestrate"
+PYTHON = (f"{MOUNT}/native/loader", "--library-path", f"{MOUNT}/native", f"{MOUNT}/bin/python3.real")
+
+_LIBRARIES = ("mcp",)
+_GUEST = Path(__file__).parent / "guest"
+_UNUSED = shutil.ignore_patterns(
+    *("site-packages", "dist-packages", "sitecustomize*", "config-*", "*.opt-?.pyc", "test", "ensurepip"),
+    *("idlelib", "tkinter", "_tkinter*", "turtle*", "lib2to3"),
+)
+_TEXT_FILES = {
+    "etc/passwd": "agent:x:1000:1000:agent:/home/agent:/bin/bash\nnobody:x:65534:65534::/:/bin/false\n",
+    "etc/group": "agent:x:1000:\nnogroup:x:65534:\n",
+    "etc/hosts": "127.0.0.1 localhost sandbox\n",
+    "bin/python3": f'#!/bin/sh\nexec {shlex.join(PYTHON)} "$@"\n',
+}
+_SITE = f'import sys\nsys.path.append("{MOUNT}/packages")\nsys.executable = "{MOUNT}/bin/python3"\n'
+
+
+def guest_command(max_processes: int, silence_s: float) -> list[str]:
+    start = f"from orchestrate_guest.main import main; main({max_processes:d}, {silence_s:f})"
+    return [*PYTHON, "-I", "-S", "-c", start]
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("ORCHESTRATE_CACHE"):
+        return Path(chosen).absolute()
+    if os.geteuid() == 0:
+        return Path("/var/cache/orchestrate")  # root's sandboxes run as nobody, who cannot enter /root
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "orchestrate"
+
+
+def ensure_toolkit() -> Path:
+    """The toolkit for this interpreter and these libraries, built once however many processes ask."""
+    distributions = _with_requirements(_LIBRARIES)
+    toolkit = cache_folder() / f"toolkit-{_fingerprint(distributions)}"
+    if toolkit.exists():
+        return toolkit
+    try:
+        if not toolkit.parent.exists():
+            toolkit.parent.mkdir(parents=True, exist_ok=True)
+            toolkit.parent.chmod(0o755)
+        with open(toolkit.parent / "toolkit.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not toolkit.exists():
+                draft = toolkit.parent / "toolkit-draft"
+                shutil.rmtree(draft, ignore_errors=True)
+                _build(draft, distributions)
+                draft.rename(toolkit)
+    except OSError as error:
+        raise SandboxError(
+            f"cannot build the toolkit in {toolkit.parent}: {error}. Set ORCHESTRATE_CACHE to another folder"
+        ) from error
+    return toolkit
+
+
+def _with_requirements(names: tuple[str, ...]) -> list[metadata.Distribution]:
+    found: dict[str, metadata.Distribution] = {}
+    seen = set()
+    wanted = [(name, "") for name in names]
+    while wanted:
+        name, extra = wanted.pop()
+        distribution = metadata.distribution(name)
+        if (distribution.name, extra) in seen:
+            continue
+        seen.add((distribution.name, extra))
+        found[distribution.name] = distribution
+        for requirement in map(Requirement, distribution.requires or ()):
+            if requirement.marker is None or requirement.marker.evaluate({"extra": extra}):
+                wanted += [(requirement.name, each) for each in ("", *requirement.extras)]
+    return [found[name] for name in sorted(found)]
+
+
+def _fingerprint(distributions: list[metadata.Distribution]) -> str:
+    digest = hashlib.sha256(f"{sys.version} {sys.base_prefix}".encode())
+    for distribution in distributions:
+        digest.update(f"{distribution.name} {distribution.version}".encode())
+    for source in (Path(__file__), *sorted(_GUEST.glob("*.py"))):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _build(root: Path, distributions: list[metadata.Distribution]) -> None:
+    stdlib = root / sys.platlibdir / f"python{sysconfig.get_python_version()}"
+    shutil.copytree(sysconfig.get_path("stdlib"), stdlib, ignore=_UNUSED, ignore_dangling_symlinks=True)
+    shutil.copytree(_GUEST, stdlib / "orchestrate_guest", ignore=shutil.ignore_patterns("__pycache__"))
+    (stdlib / "sitecustomize.py").write_text(_SITE)
+    for name, text in _TEXT_FILES.items():
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text(text)
+    (root / "bin/python3").chmod(0o755)
+    (root / "bin/python").symlink_to("python3")
+    interpreter = Path(sys.executable).resolve()
+    shutil.copy2(interpreter, root / "bin/python3.real")
+
+    originals = [interpreter, *Path(sysconfig.get_path("stdlib")).glob("lib-dynload/*.so")]
+    for distribution in distributions:
+        for file in distribution.files or ():
+            source = Path(str(file.locate()))
+            if ".." not in file.parts and source.is_file():
+                (root / "packages" / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(source, root / "packages" / file)
+                if source.suffix == ".so":
+                    originals.append(source)
+    _copy_native([path for path in originals if "tkinter" not in path.name], root / "native")
+
+    # The mount is read-only, so whatever is not compiled now is compiled at every start.
+    compile_all = [sys.executable, "-I", "-m", "compileall", "-qq", "-j0", "-s", str(root), "-p", MOUNT]
+    subprocess.run([*compile_all, str(root)], check=False, capture_output=True)
+    for path in (root, *root.rglob("*")):
+        if not path.is_symlink():
+            path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
+
+
+def _copy_native(binaries: list[Path], into: Path) -> None:
+    into.mkdir()
+    listing = subprocess.run(["ldd", *binaries], capture_output=True, text=True, check=False).stdout
+    for name, path in dict(re.findall(r"^\s+([^/\s]+) => (/.+) \(0x", listing, re.MULTILINE)).items():
+        shutil.copy2(path, into / name)
+    loader = re.search(r"^\s+(/\S*/ld-\S+) ", listing, re.MULTILINE)
+    if loader is None:
+        raise SandboxError(f"ldd names no loader for {binaries[0]}; use a dynamically linked Python")
+    shutil.copy2(loader[1], into / "loader")

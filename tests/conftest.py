@@ -1,0 +1,38 @@
+import asyncio
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from sandboxes.registry import BACKENDS
+
+_health = {}
+
+
+@pytest.fixture
+def scratch():
+    """Short enough for Unix sockets, and passable by the user that root's sandboxes run as."""
+    folder = Path(tempfile.mkdtemp(prefix="orc-", dir="/tmp"))
+    folder.chmod(0o711)
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def require(name, scratch):
+    if name not in _health:
+        _health[name] = asyncio.run(BACKENDS[name](scratch).health())
+    if not _health[name].usable:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name}: {_health[name].detail}")
+    return BACKENDS[name](scratch)
+
+
+@pytest.fixture(params=list(BACKENDS))
+def backend(request, scratch):
+    return require(request.param, scratch)
+
+
+@pytest.fixture
+def bubblewrap(scratch):
+    return require("bubblewrap", scratch)
