@@ -1,0 +1,11 @@
+"""Errors that the command shows as a message, not a traceback."""
+
+
+class OrchestratorError(Exception):
+    exit_code = 1
+
+
+class BadInput(OrchestratorError):
+    """Something that the user must fix. Nothing was started."""
+
+    exit_code = 2

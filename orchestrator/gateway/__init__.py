@@ -1,0 +1,1 @@
+"""The model proxy behind a door: it holds the real key, meters calls and enforces the caps."""

@@ -1,0 +1,88 @@
+"""Bounds a request's input tokens, tightly, from what the provider reported for earlier ones."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+from orchestrator.gateway.prices import STANDARD, Caching, Price, Usage
+from orchestrator.gateway.wires.base import Refusal, Request
+
+# What a provider adds unseen: a chat template, and instructions on tool use (under 700 at Anthropic).
+_PREAMBLE_TOKENS = 100
+_TOOLS_PREAMBLE_TOKENS = 1_000
+_FRAMING_TOKENS = 8  # of each message
+# A provider that writes to its cache unasked does so for every long prompt, so this much rules it out.
+_UNWRITTEN_TOKENS_AS_PROOF = 50_000
+
+
+@dataclass(frozen=True)
+class Size:
+    key: bytes  # the same for requests with the same input
+    known_pieces: int  # how many came in an earlier call
+    fixed_tokens: int | None  # all but the new text; None if only the provider can tell
+    new_text_tokens: int
+
+    @property
+    def tokens(self) -> int | None:
+        return None if self.fixed_tokens is None else self.fixed_tokens + self.new_text_tokens
+
+
+class Sizer:
+    """What one try has learnt from one model's answers."""
+
+    def __init__(self) -> None:
+        self._prefixes: dict[bytes, int] = {}
+        self._stored: dict[str, int] = {}
+        self._default_tier: str | None = None
+        self._unwritten_tokens: int | None = 0
+
+    def measure(self, request: Request) -> Size:
+        key, known_pieces, known_tokens = b"", 0, None
+        sizes = []
+        for piece in request.pieces:
+            text = json.dumps(piece.content, ensure_ascii=False, sort_keys=True).encode(errors="surrogatepass")
+            key = hashlib.blake2b(key + text, digest_size=16).digest()
+            sizes.append(len(text))
+            if key in self._prefixes:
+                known_pieces, known_tokens = len(sizes), self._prefixes[key]
+        if known_tokens is None:
+            has_tools = any("tools" in piece.content for piece in request.pieces)
+            known_tokens = _TOOLS_PREAMBLE_TOKENS if has_tools else _PREAMBLE_TOKENS
+        new = request.pieces[known_pieces:]
+        unseen = sum(self._stored_tokens(stored_id) for piece in new for stored_id in piece.ids)
+        fixed = known_tokens + unseen + sum(_FRAMING_TOKENS + (piece.media_tokens or 0) for piece in new)
+        # No tokenizer makes more than one token of a byte.
+        text_tokens = sum(sizes[known_pieces:]) - sum(piece.media_bytes for piece in new)
+        is_bounded = all(piece.media_tokens is not None for piece in new)
+        return Size(key, known_pieces, fixed if is_bounded else None, text_tokens)
+
+    def tiers(self, request: Request, price: Price) -> set[str]:
+        """The service tiers that could bill this request. A provider may fall back to the standard one."""
+        if tier := request.tier or self._default_tier:
+            return {tier, STANDARD}
+        return set(price.tiers)
+
+    def caching(self, request: Request) -> Caching:
+        ruled_out = (self._unwritten_tokens or 0) >= _UNWRITTEN_TOKENS_AS_PROOF
+        return max(request.caching, Caching.NONE if ruled_out else Caching.SHORT)
+
+    def learn(self, request: Request, size: Size, usage: Usage, stored_ids: list[str], reported: bool) -> None:
+        """`stored_ids` are the answer's own id, then those of its items."""
+        for position, stored_id in enumerate(stored_ids):
+            self._stored[stored_id] = usage.output + (usage.all_input if position == 0 else 0)
+        if not reported:
+            return
+        self._prefixes[size.key] = usage.all_input
+        if request.tier is None and self._default_tier in (None, STANDARD):
+            self._default_tier = usage.tier
+        if usage.cache_write or usage.cache_write_long:
+            self._unwritten_tokens = None
+        elif self._unwritten_tokens is not None and not request.caching and usage.input >= 4096:
+            self._unwritten_tokens += usage.input
+
+    def _stored_tokens(self, stored_id: str) -> int:
+        if stored_id not in self._stored:
+            raise Refusal("foreign_id", f"`{stored_id}` is not the id of an answer given in this try")
+        return self._stored[stored_id]

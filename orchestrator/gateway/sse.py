@@ -1,0 +1,45 @@
+"""Server-sent events, as whole answers: the gateway never passes on part of a stream."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+Json = dict[str, Any]
+
+CONTENT_TYPE = "text/event-stream"
+DONE = b"data: [DONE]\n\n"
+_LINE_END = re.compile(rb"\r\n?")
+
+
+@dataclass(frozen=True)
+class Event:
+    raw: bytes
+    data: Json  # empty unless the event holds a JSON object
+    is_done: bool = False
+
+
+def parse(stream: bytes) -> list[Event]:
+    if b"\r" in stream:
+        stream = _LINE_END.sub(b"\n", stream)
+    events = []
+    for block in stream.split(b"\n\n"):
+        if block.strip():
+            payload = b"\n".join(line[5:] for line in block.split(b"\n") if line.startswith(b"data:"))
+            events.append(Event(block + b"\n\n", json_object(payload) or {}, payload.strip() == b"[DONE]"))
+    return events
+
+
+def encode(data: Json) -> bytes:
+    name = f"event: {data['type']}\n" if "type" in data else ""
+    return f"{name}data: {json.dumps(data)}\n\n".encode()
+
+
+def json_object(text: bytes | str) -> Json | None:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
