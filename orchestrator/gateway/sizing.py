@@ -42,7 +42,9 @@ class Sizer:
         key, known_pieces, known_tokens = b"", 0, None
         sizes = []
         for piece in request.pieces:
-            text = json.dumps(piece.content, ensure_ascii=False, sort_keys=True).encode(errors="surrogatepass")
+            text = json.dumps(piece.content, ensure_ascii=False, sort_keys=True).encode(
+                errors="surrogatepass"
+            )
             key = hashlib.blake2b(key + text, digest_size=16).digest()
             sizes.append(len(text))
             if key in self._prefixes:
@@ -68,7 +70,9 @@ class Sizer:
         ruled_out = (self._unwritten_tokens or 0) >= _UNWRITTEN_TOKENS_AS_PROOF
         return max(request.caching, Caching.NONE if ruled_out else Caching.SHORT)
 
-    def learn(self, request: Request, size: Size, usage: Usage, stored_ids: list[str], reported: bool) -> None:
+    def learn(
+        self, request: Request, size: Size, usage: Usage, stored_ids: list[str], reported: bool
+    ) -> None:
         """`stored_ids` are the answer's own id, then those of its items."""
         for position, stored_id in enumerate(stored_ids):
             self._stored[stored_id] = usage.output + (usage.all_input if position == 0 else 0)

@@ -65,6 +65,7 @@ class Wire(ABC):
     route: str  # as agents call it
     count_route: str | None = None
     conversation_key: str
+    answer_key: str
     limit_keys: tuple[str, ...]  # the first is the one to supply
     prompt_fields: frozenset[str]  # these become part of the model's input
     other_fields: frozenset[str]

@@ -21,6 +21,7 @@ class Chat(Wire):
     api = "openai"
     route = "/v1/chat/completions"
     conversation_key = "messages"
+    answer_key = "choices"
     limit_keys = ("max_completion_tokens", "max_tokens")
     prompt_fields = frozenset(
         """model tools tool_choice functions function_call parallel_tool_calls response_format

@@ -27,6 +27,7 @@ class Messages(Wire):
     route = "/v1/messages"
     count_route = "/v1/messages/count_tokens"
     conversation_key = "messages"
+    answer_key = "content"
     limit_keys = ("max_tokens",)
     prompt_fields = frozenset(
         ("model", "system", "tools", "tool_choice", "thinking", "output_config", "context_management")

@@ -15,7 +15,9 @@ _CLIENT_TOOLS = ("local_shell", "apply_patch", "computer", "computer_use_preview
 _CLIENT_TOOL_TOKENS = 10_000
 _CALLS = ("function_call", "custom_tool_call", "local_shell_call", "shell_call", "apply_patch_call")
 _PLAIN_ITEMS = frozenset((*_CALLS, "computer_call", "tool_search_call", "compaction", "shell_call_output"))
-_ITEMS_WITH_OUTPUT = frozenset((*(f"{call}_output" for call in _CALLS), "computer_call_output")) - _PLAIN_ITEMS
+_ITEMS_WITH_OUTPUT = (
+    frozenset((*(f"{call}_output" for call in _CALLS), "computer_call_output")) - _PLAIN_ITEMS
+)
 _TEXT_PARTS = ("input_text", "output_text", "text", "refusal", "summary_text", "reasoning_text")
 
 
@@ -25,6 +27,7 @@ class Responses(Wire):
     route = "/v1/responses"
     count_route = "/v1/responses/input_tokens"
     conversation_key = "input"
+    answer_key = "output"
     limit_keys = ("max_output_tokens",)
     prompt_fields = frozenset(
         """model instructions tools tool_choice parallel_tool_calls reasoning text truncation
@@ -47,7 +50,9 @@ class Responses(Wire):
             raise base.Refusal("malformed", "`instructions` must be a string")
         _check_tools(body.get("tools"), head)
         choice = as_object(body.get("tool_choice"))
-        for chosen in blocks(choice.get("tools")) if choice.get("type") == "allowed_tools" else blocks(choice):
+        for chosen in (
+            blocks(choice.get("tools")) if choice.get("type") == "allowed_tools" else blocks(choice)
+        ):
             if chosen.get("type") not in (None, "function", "custom", "shell", "namespace", *_CLIENT_TOOLS):
                 raise base.server_tool(chosen.get("type"))
         if "previous_response_id" in body:

@@ -1,0 +1,59 @@
+"""Time as the caps count it: waiting for a provider's capacity is left out."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+_RECHECK_S = 0.1
+
+
+@dataclass
+class Wait:
+    start: float
+    end: float | None = None
+
+
+class Clock:
+    """One try's waits. Parallel calls that wait at the same time count once."""
+
+    def __init__(self) -> None:
+        self._waits: list[Wait] = []
+
+    def begin_wait(self, start: float) -> Wait:
+        self._waits.append(wait := Wait(start))
+        return wait
+
+    @property
+    def is_waiting(self) -> bool:
+        return any(wait.end is None for wait in self._waits)
+
+    def waited_s(self, since: float = 0.0) -> float:
+        total, reached, now = 0.0, since, time.monotonic()
+        for wait in sorted(self._waits, key=lambda wait: wait.start):
+            end = now if wait.end is None else wait.end
+            total += max(0.0, end - max(wait.start, reached))
+            reached = max(reached, end)
+        return total
+
+
+class Stopwatch:
+    def __init__(self, clock: Clock, limit_s: float | None) -> None:
+        self._clock, self.limit_s = clock, limit_s
+        self._start = time.monotonic()
+
+    @property
+    def elapsed_s(self) -> float:
+        return max(0.0, time.monotonic() - self._start - self._clock.waited_s(self._start))
+
+    @property
+    def is_over(self) -> bool:
+        return self.limit_s is not None and self.elapsed_s >= self.limit_s
+
+    async def run_out(self) -> None:
+        if self.limit_s is None:
+            await asyncio.Event().wait()
+        while self.limit_s is not None and (left_s := self.limit_s - self.elapsed_s) > 0:
+            # A retry that succeeds was no wait after all, so the time left can drop at a stroke.
+            await asyncio.sleep(_RECHECK_S if self._clock.is_waiting else left_s)

@@ -1,0 +1,95 @@
+"""What the calls of one try share: callers, the ledger, the clock and the reason to stop."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import secrets
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+
+from orchestrator.gateway.account import Account
+from orchestrator.gateway.clock import Clock, Stopwatch
+from orchestrator.gateway.failures import CAPS, Cause, Halt
+from orchestrator.gateway.ledger import Entry, Progress, Totals, add_up
+from orchestrator.gateway.provider import Provider
+from orchestrator.gateway.settings import Access, GatewaySpec, Role
+from orchestrator.gateway.sizing import Sizer
+from orchestrator.gateway.transcript import Transcript
+from orchestrator.units import one_line
+
+# Takes a segment at once. The result is ready when the driver has stored it.
+Journal = Callable[[Progress], Awaitable[None]]
+
+_MAX_LISTED_REFUSALS = 200
+
+
+@dataclass
+class Caller:
+    role: Role
+    access: Access
+    provider: Provider
+    account: Account
+    token: str = field(default_factory=lambda: f"throwaway-{secrets.token_hex(20)}")
+    stopwatch: Stopwatch | None = None  # None: it may not call now
+    sizers: defaultdict[str, Sizer] = field(default_factory=lambda: defaultdict(Sizer))
+    accepted_limits: dict[str, int] = field(default_factory=dict)  # by model, learnt from rejections
+    unanswered: int = 0
+    was_cut_short: bool = False  # its last answer ended at a limit that the money left had set
+
+
+class Meter:
+    def __init__(
+        self, spec: GatewaySpec, providers: Mapping[str, Provider], transcript: Transcript, journal: Journal
+    ) -> None:
+        self.retry, self.transcript = spec.retry, transcript
+        self.clock = Clock()
+        self.entries: list[Entry] = []
+        self.totals = Totals()
+        self.call_numbers = itertools.count(1)
+        self.halt: Halt | None = None
+        self.halted = asyncio.Event()
+        self._journal, self._reported = journal, 0
+        own = Account(spec.caps.turns, spec.caps.dollars)
+        support = Account(None, spec.support_dollars, Cause.SUPPORT_CAP)
+        self._accounts = (own, support)
+        self.callers: dict[Role, Caller] = {}
+        for role in Role:
+            access, account = (spec.agent, own) if role == Role.AGENT else (spec.support, support)
+            if access:
+                self.callers[role] = Caller(role, access, providers[access.provider.name], account)
+
+    def record(self, entry: Entry) -> None:
+        self.totals.add(entry)
+        if entry.outcome != "refused" or self.totals.refusals <= _MAX_LISTED_REFUSALS:
+            self.entries.append(entry)
+
+    def record_refusal(self, caller: Caller, code: str, message: str, status: int) -> None:
+        self.record(
+            Entry(
+                call=next(self.call_numbers),
+                role=caller.role,
+                outcome="refused",
+                provider=caller.provider.spec.name,
+                status=status,
+                code=code,
+                detail=one_line(caller.provider.redactor.text(message)),
+            )
+        )
+
+    def report(self) -> Awaitable[None]:
+        entries, self._reported = self.entries[self._reported :], len(self.entries)
+        reserved = add_up(account.reserved for account in self._accounts)
+        return self._journal(Progress(entries=entries, reserved=reserved))
+
+    def stop(self, halt: Halt) -> None:
+        """The first reason stands: a try that has reached a cap is graded, whatever fails afterwards."""
+        if self.halt is None:
+            self.halt = halt
+            self.halted.set()
+
+    def forget_cap(self) -> None:
+        if self.halt and self.halt.cause in CAPS:
+            self.halt = None
+            self.halted.clear()

@@ -1,0 +1,122 @@
+"""The one place that holds a real key and talks to a provider."""
+
+from __future__ import annotations
+
+import ssl
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+
+import aiohttp
+
+from orchestrator.gateway.secrets import Redactor, read_secrets
+from orchestrator.gateway.settings import ProviderSpec
+
+SIMULATED_HEADER = "x-orchestrate-simulated"
+_MAX_ANSWER_BYTES = 64 << 20
+_CONNECT_TIMEOUT_S = 30
+# Below the 5 s of common servers: a request on a connection that they just closed would count as broken.
+_KEEP_CONNECTION_S = 3
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int | None  # None if the connection broke before one came
+    body: bytes = b""
+    content_type: str = "application/json"
+    broke: str | None = None  # why the body is not whole
+    retry_after_s: float | None = None
+    is_simulated: bool = False
+
+
+class Unreached(Exception):
+    """The request was not sent, so it cost nothing."""
+
+    def __init__(self, message: str, is_lasting: bool = False) -> None:
+        super().__init__(message)
+        self.is_lasting = is_lasting
+
+
+class Provider:
+    def __init__(self, spec: ProviderSpec, environ: Mapping[str, str]) -> None:
+        self.spec = spec
+        self.answered_models: set[str] = set()
+        self.missing_routes: set[str] = set()
+        self.redactor = Redactor(read_secrets([spec], environ))
+        self._headers = _own_headers(spec, environ)
+        self._proxy = environ[spec.proxy_env].strip() if spec.proxy_env else spec.proxy
+        context = ssl.create_default_context()
+        if spec.ca_file:
+            context.load_verify_locations(spec.ca_file)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=context, keepalive_timeout=_KEEP_CONNECTION_S),
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT_S, sock_read=spec.timeout_s),
+            cookie_jar=aiohttp.DummyCookieJar(),  # the session serves many tries
+        )
+
+    async def post(self, route: str, body: bytes, headers: Mapping[str, str]) -> Reply:
+        """Read one reply to its end, with secrets masked. Raises Unreached."""
+        path = route.removeprefix("/v1") if self.spec.api == "openai" else route
+        merged = {"content-type": "application/json", **headers, **self._headers}
+        for name in ("anthropic-beta", "openai-beta"):
+            if name in headers and name in self._headers:
+                merged[name] = f"{self._headers[name]},{headers[name]}"
+        response, received, broke = None, bytearray(), None
+        try:
+            async with self._session.post(
+                self.spec.base_url.rstrip("/") + path,
+                data=body,
+                headers=merged,
+                proxy=self._proxy,
+                allow_redirects=False,  # a redirect would take the key elsewhere
+            ) as response:
+                async for chunk in response.content.iter_any():
+                    received += chunk
+                    if len(received) > _MAX_ANSWER_BYTES:
+                        broke = f"the answer is over {_MAX_ANSWER_BYTES >> 20} MB"
+                        break
+        except aiohttp.ClientHttpProxyError as error:
+            is_lasting = error.status < 500 and error.status != 429
+            raise Unreached(f"the proxy answered {error.status}", is_lasting) from None
+        except aiohttp.ClientSSLError as error:
+            raise Unreached(f"{self._describe(error)}; for a private CA set ca_file", True) from None
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise Unreached(self._describe(error)) from None
+        except (aiohttp.ClientError, OSError) as error:
+            broke = self._describe(error)
+        if response is None:
+            return Reply(None, broke=broke)
+        return Reply(
+            response.status,
+            self.redactor.data(bytes(received)),
+            response.content_type,
+            broke,
+            _retry_after_s(response.headers),
+            SIMULATED_HEADER in response.headers,
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def _describe(self, error: Exception) -> str:
+        return self.redactor.text(str(error) or type(error).__name__)
+
+
+def _own_headers(spec: ProviderSpec, environ: Mapping[str, str]) -> dict[str, str]:
+    headers = spec.headers | {name: environ[variable].strip() for name, variable in spec.headers_env.items()}
+    if spec.api_key_env:
+        key = environ[spec.api_key_env].strip()
+        name = spec.api_key_header or ("x-api-key" if spec.api == "anthropic" else "authorization")
+        headers[name] = f"Bearer {key}" if name.lower() == "authorization" else key
+    return {name.lower(): value for name, value in headers.items()}
+
+
+def _retry_after_s(headers: Mapping[str, str]) -> float | None:
+    for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if headers.get(name, "").replace(".", "", 1).isdecimal():
+            return float(headers[name]) * unit_s
+    try:
+        return parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,127 @@
+"""The most that one request can cost, and the longest answer that a sum of money pays for."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from decimal import Decimal
+
+import tenacity
+
+from orchestrator.gateway import sse
+from orchestrator.gateway.prices import STANDARD, Ceiling, Price, Usage
+from orchestrator.gateway.provider import Provider, Reply, Unreached
+from orchestrator.gateway.sizing import Sizer
+from orchestrator.gateway.wires.base import Refusal, Request, Wire, tokens
+
+SMALL_OUTPUT_TOKENS = 256
+_ANY_OUTPUT_TOKENS = 262_144  # stands in for the model's own limit when a request sets none
+_MOST_SUPPLIED_TOKENS = 128_000
+_COUNT_MARGIN = 1.02  # Anthropic calls its count an estimate
+_TOKENS_PER_S = 1_000  # the speed assumed for output that was never reported
+_SLACK_WORTH_A_COUNT = Decimal("0.05")  # of the money left
+_CHEAPER_TIERS = (STANDARD, "flex", "batch")
+
+
+class Quote:
+    def __init__(
+        self, request: Request, wire: Wire, sizer: Sizer, price: Price | None, max_output_tokens: int | None
+    ) -> None:
+        self.request, self.price = request, price
+        self.size = sizer.measure(request)
+        self.full_output = request.output_limit or max_output_tokens or _ANY_OUTPUT_TOKENS
+        self.was_counted = False
+        self._wire, self._sizer = wire, sizer
+        self._counted_tokens: int | None = None
+
+    @property
+    def input_tokens(self) -> int | None:
+        bounds = (self.size.tokens, self._counted_tokens)
+        return min((bound for bound in bounds if bound is not None), default=None)
+
+    def measure_again(self) -> None:
+        """Another call was answered meanwhile, and may have shown what this one's prefix takes."""
+        self.size = self._sizer.measure(self.request)
+
+    def refuse_if_unbounded(self) -> None:
+        why, tier = self.request.unbounded, self.request.tier
+        if self.price is None:
+            why = "the model has no price"
+        elif tier and tier not in self.price.tiers and tier not in _CHEAPER_TIERS:
+            why = f"no price is known for the service tier `{tier}`"
+        elif self.input_tokens is None and self.was_counted:
+            why = "it holds a document, and the provider did not count its tokens"
+        if why:
+            raise Refusal("unbounded", f"no dollar cap could hold for this request: {why}")
+
+    def dollars(self, output_tokens: int) -> Decimal | None:
+        ceiling = self._ceiling(self.input_tokens)
+        return ceiling and ceiling.total(output_tokens * self.request.choices)
+
+    def affordable_output(self, dollars: Decimal) -> int | None:
+        """The output limit to set; None if not even a small answer fits."""
+        ceiling = self._ceiling(self.input_tokens)
+        if ceiling is None or ceiling.for_input > dollars or not ceiling.per_output_token:
+            return None
+        limit = int((dollars - ceiling.for_input) / (ceiling.per_output_token * self.request.choices))
+        if limit < min(self.full_output, SMALL_OUTPUT_TOKENS):
+            return None
+        return limit if self.request.output_limit else min(limit, _MOST_SUPPLIED_TOKENS)
+
+    def is_worth_counting(self, dollars: Decimal) -> bool:
+        """For a request that does not fit: whether knowing its real size could change what happens to it."""
+        most, least = self._ceiling(self.input_tokens), self._ceiling(self.size.fixed_tokens)
+        if self.was_counted:
+            return False
+        if most is None or least is None or self.affordable_output(dollars) is None:
+            return True
+        could_fit = least.total(self.full_output * self.request.choices) <= dollars
+        return could_fit or most.for_input - least.for_input > dollars * _SLACK_WORTH_A_COUNT
+
+    async def count(self, provider: Provider, headers: Mapping[str, str]) -> None:
+        """Ask the provider for the input's size. If it cannot tell, the bound stays as it is."""
+        self.was_counted = True
+        size = self.size
+        route, body, covers_whole = self._wire.count_query(self.request, size.known_pieces)
+        if route in provider.missing_routes or not (covers_whole or size.fixed_tokens is not None):
+            return
+        reply = await _ask_count(provider, route, json.dumps(body).encode(), headers)
+        if reply and reply.status in (404, 405, 501):
+            provider.missing_routes.add(route)
+        if reply and reply.status == 200 and (count := tokens(sse.json_object(reply.body), "input_tokens")):
+            uncounted = 0 if covers_whole else size.fixed_tokens or 0
+            self._counted_tokens = uncounted + math.ceil(count * _COUNT_MARGIN)
+
+    def estimate(
+        self, limit: int | None, seconds: float, seen_bytes: int, seen: list[Usage]
+    ) -> Decimal | None:
+        """An upper estimate for a call whose full usage never came."""
+        most = (limit or self.full_output) * self.request.choices
+        output = min(most, max(math.ceil(seconds * _TOKENS_PER_S), seen_bytes))
+        if self.price and seen:
+            return self.price.cost(replace(seen[0], output=max(output, seen[0].output)))
+        # Only a call with no dollar cap can be of unknown size; its length then stands in.
+        ceiling = self._ceiling(self.input_tokens or len(json.dumps(self.request.body)))
+        return ceiling and ceiling.total(output)
+
+    def _ceiling(self, input_tokens: int | None) -> Ceiling | None:
+        if self.price is None or input_tokens is None:
+            return None
+        tiers = self._sizer.tiers(self.request, self.price)
+        return self.price.ceiling(input_tokens, tiers, self._sizer.caching(self.request))
+
+
+def _is_busy(reply: Reply) -> bool:
+    return reply.status is None or reply.status == 429 or reply.status > 501 or bool(reply.broke)
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception_type(Unreached) | tenacity.retry_if_result(_is_busy),
+    wait=tenacity.wait_random_exponential(0.1),
+    stop=tenacity.stop_after_attempt(5),
+    retry_error_callback=lambda _: None,
+)
+async def _ask_count(provider: Provider, route: str, body: bytes, headers: Mapping[str, str]) -> Reply | None:
+    return await provider.post(route, body, headers)

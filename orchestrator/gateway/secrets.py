@@ -1,0 +1,43 @@
+"""The values that must appear nowhere: keys, secret headers and proxy passwords."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from urllib.parse import quote, unquote, urlsplit
+
+from orchestrator.gateway.settings import ProviderSpec
+
+# Local servers are given placeholders such as "none" or "EMPTY", which ordinary text also holds.
+_SHORTEST_SECRET = 8
+
+
+def read_secrets(providers: Iterable[ProviderSpec], environ: Mapping[str, str]) -> dict[str, str]:
+    """Each secret, by the name of its variable."""
+    secrets = {}
+    for provider in providers:
+        for name in provider.secret_variables:
+            value = environ.get(name, "").strip()
+            if name == provider.proxy_env:
+                value = unquote(urlsplit(value).password or "")
+            value = value.removeprefix("Bearer ")
+            if len(value) >= _SHORTEST_SECRET:
+                secrets[name] = value
+    return secrets
+
+
+class Redactor:
+    def __init__(self, secrets: Mapping[str, str]) -> None:
+        self._masks: dict[bytes, bytes] = {}
+        for name, value in sorted(secrets.items(), key=lambda item: -len(item[1])):
+            escaped = json.dumps(value)[1:-1]
+            for form in (value, escaped, escaped.replace("/", "\\/"), quote(value, safe="")):
+                self._masks[form.encode(errors="surrogateescape")] = f"[{name}]".encode()
+
+    def data(self, data: bytes) -> bytes:
+        for form, mask in self._masks.items():
+            data = data.replace(form, mask)
+        return data
+
+    def text(self, text: str) -> str:
+        return self.data(text.encode(errors="replace")).decode()

@@ -1,0 +1,219 @@
+"""One try's gateway: an HTTP server on a Unix socket that admits requests and sends answers back."""
+
+from __future__ import annotations
+
+import asyncio
+import hmac
+import json
+import logging
+import math
+import re
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from aiohttp import web
+
+from orchestrator.gateway import sse
+from orchestrator.gateway.call import Call
+from orchestrator.gateway.clock import Stopwatch
+from orchestrator.gateway.failures import Halted
+from orchestrator.gateway.meter import Caller, Meter
+from orchestrator.gateway.provider import Reply
+from orchestrator.gateway.settings import Role
+from orchestrator.gateway.wires import WIRES
+from orchestrator.gateway.wires.base import Refusal, Wire
+
+KEEP_ALIVE_S = 10.0
+_MAX_REQUEST_BYTES = 32 << 20
+_MAX_DEPTH = 100
+_MAX_AT_ONCE = 32
+_MAX_UNANSWERED = 1000  # in a row. They cost no turn, so no cap would end them
+_FLAG = re.compile(r"(?!oauth)[\w.=-]{1,100}", re.ASCII)
+_ROUTES = {route: wire for wire in WIRES.values() for route in (wire.route, wire.count_route) if route}
+# aiohttp logs every malformed request, and an agent can send any number.
+_SILENT = logging.Logger(__name__, logging.CRITICAL)
+
+
+class Gateway:
+    def __init__(self, meter: Meter, socket: Path) -> None:
+        self.meter, self.socket = meter, socket
+        self._calls: dict[asyncio.Task[Reply], tuple[Role, Call]] = {}
+        self._room = {role: asyncio.Semaphore(_MAX_AT_ONCE) for role in Role}
+
+    def environment(self, role: Role, port: int) -> dict[str, str]:
+        """The variables that lead a vendor's SDK through the door at `port`."""
+        caller = self.meter.callers[role]
+        api = caller.access.provider.api
+        return {
+            "ATTEMPT_MODEL": caller.access.model,
+            f"{api.upper()}_BASE_URL": f"http://127.0.0.1:{port}{'/v1' if api == 'openai' else ''}",
+            f"{api.upper()}_API_KEY": caller.token,
+        }
+
+    def admit(self, role: Role, time_s: float | None = None) -> Stopwatch:
+        """Let `role` call from now on, for `time_s`."""
+        stopwatch = Stopwatch(self.meter.clock, time_s)
+        if role in self.meter.callers:
+            self.meter.callers[role].stopwatch = stopwatch
+        return stopwatch
+
+    def dismiss(self, *roles: Role) -> None:
+        """Forward nothing more for these roles."""
+        for role in roles:
+            if role in self.meter.callers:
+                self.meter.callers[role].stopwatch = None
+        for task, (role, call) in self._calls.items():
+            if role in roles and not call.is_at_provider:
+                task.cancel()
+
+    async def drain(self, grace_s: float) -> None:
+        """Give the calls still at the provider time to report their exact cost, then abandon them."""
+        tasks = list(self._calls)
+        try:
+            if tasks and grace_s:
+                await asyncio.wait(tasks, timeout=grace_s)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
+        wire = _ROUTES.get(http.path) or WIRES["messages" if "x-api-key" in http.headers else "chat"]
+        caller = self._caller(http)
+        if caller is None:
+            return _respond(_error(wire, "token", "this is not a valid token", 401))
+        async with self._room[caller.role]:
+            try:
+                call, wants_stream = await self._admit(http, caller, wire)
+            except Refusal as refusal:
+                return _respond(self._refuse(caller, wire, refusal))
+            # A task of its own: the provider bills the call whether or not the client stays.
+            task = asyncio.create_task(self._run(call, caller, wire, http.path == wire.route))
+            self._calls[task] = (caller.role, call)
+            task.add_done_callback(self._calls.pop)
+            return await _deliver(http, wire, task, wants_stream)
+
+    def _caller(self, http: web.BaseRequest) -> Caller | None:
+        bearer = http.headers.get("authorization", "").removeprefix("Bearer ")
+        for shown in (http.headers.get("x-api-key", ""), bearer):
+            for caller in self.meter.callers.values():
+                if shown.isascii() and hmac.compare_digest(shown, caller.token):
+                    return caller
+        return None
+
+    async def _admit(self, http: web.BaseRequest, caller: Caller, wire: Wire) -> tuple[Call, bool]:
+        provider = caller.access.provider
+        if http.method != "POST" or http.path not in _ROUTES or wire.api != provider.api:
+            raise Refusal("route", f"{http.method} {http.path} is not an allowed route", 404)
+        request = wire.admit(await _read_body(http), provider.allow_fields)
+        if request.model not in caller.access.prices:
+            allowed = ", ".join(caller.access.prices)
+            raise Refusal("model", f"the model `{request.model}` is not allowed; use {allowed}")
+        if caller.unanswered >= _MAX_UNANSWERED:
+            raise Refusal("unanswered", f"{_MAX_UNANSWERED} calls in a row went without an answer")
+        route = http.path + ("?beta=true" if http.query.get("beta") == "true" else "")
+        headers = _passed_headers(wire, http.headers)
+        call = Call(self.meter, caller, wire, request, route, headers, lambda: http.transport is not None)
+        return call, bool(request.body.get("stream"))
+
+    async def _run(self, call: Call, caller: Caller, wire: Wire, generates: bool) -> Reply:
+        try:
+            reply = await (call.generate() if generates else call.forward())
+        except Refusal as refusal:
+            return self._refuse(caller, wire, refusal)
+        except Halted as halted:
+            self.meter.stop(halted.halt)
+            if halted.halt.provider is None:
+                self.meter.record_refusal(caller, halted.halt.cause, str(halted), wire.cap_status)
+            return _error(wire, halted.halt.cause, str(halted), wire.cap_status)
+        caller.unanswered = 0 if generates and reply.status == 200 else caller.unanswered + 1
+        return reply
+
+    def _refuse(self, caller: Caller, wire: Wire, refusal: Refusal) -> Reply:
+        if refusal.code != "closed":
+            self.meter.record_refusal(caller, refusal.code, str(refusal), refusal.status)
+        return _error(wire, refusal.code, str(refusal), refusal.status)
+
+
+@asynccontextmanager
+async def open_gateway(meter: Meter, socket: Path) -> AsyncIterator[Gateway]:
+    gateway = Gateway(meter, socket)
+    server = web.Server(gateway.handle, logger=_SILENT, access_log=None, auto_decompress=False)
+    runner = web.ServerRunner(server, shutdown_timeout=0.1)
+    await runner.setup()
+    try:
+        await web.UnixSite(runner, socket).start()
+        yield gateway
+    finally:
+        gateway.dismiss(*Role)
+        await gateway.drain(0)
+        await runner.cleanup()
+
+
+async def _read_body(http: web.BaseRequest) -> sse.Json:
+    data = bytearray()
+    async for chunk in http.content.iter_any():
+        data += chunk
+        if len(data) > _MAX_REQUEST_BYTES:
+            raise Refusal("too_large", f"the request is too large: over {_MAX_REQUEST_BYTES >> 20} MB", 413)
+    body = sse.json_object(bytes(data))
+    if body is None or not _is_plain(body, _MAX_DEPTH):
+        raise Refusal("malformed", f"the body must be a JSON object, at most {_MAX_DEPTH} levels deep")
+    return body
+
+
+def _is_plain(value: object, depth: int) -> bool:
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return depth > 0 and all(_is_plain(item, depth - 1) for item in items)
+    return not isinstance(value, float) or math.isfinite(value)
+
+
+def _passed_headers(wire: Wire, headers: Mapping[str, str]) -> dict[str, str]:
+    """Any other header could choose an account, a project or a route at the provider."""
+    passed = {"anthropic-version": "2023-06-01"} if wire.api == "anthropic" else {}
+    for name in ("anthropic-version", "anthropic-beta") if wire.api == "anthropic" else ("openai-beta",):
+        if flags := [
+            flag for flag in headers.get(name, "").replace(" ", "").split(",") if _FLAG.fullmatch(flag)
+        ]:
+            passed[name] = ",".join(flags)
+    return passed
+
+
+def _error(wire: Wire, code: str, message: str, status: int) -> Reply:
+    return Reply(status, json.dumps(wire.error(code, message[:1000], status)).encode())
+
+
+def _respond(reply: Reply) -> web.Response:
+    headers = {} if reply.status == 200 else {"x-should-retry": "false"}
+    return web.Response(
+        status=reply.status or 502, body=reply.body, content_type=reply.content_type, headers=headers
+    )
+
+
+async def _deliver(
+    http: web.BaseRequest, wire: Wire, task: asyncio.Task[Reply], wants_stream: bool
+) -> web.StreamResponse:
+    """Send the reply, and until it is ready something that keeps the client from timing out."""
+    response = web.StreamResponse()
+    response.content_type = sse.CONTENT_TYPE if wants_stream else "application/json"
+    while not (await asyncio.wait([task], timeout=KEEP_ALIVE_S))[0]:
+        with suppress(ConnectionError):
+            await response.prepare(http)
+            await response.write(wire.keep_alive if wants_stream else b"\n")
+    reply = (
+        _error(wire, "closed", "this token is no longer valid", 401) if task.cancelled() else task.result()
+    )
+    if not response.prepared:
+        return _respond(reply)
+    with suppress(ConnectionError):
+        if reply.status == 200:
+            await response.write(reply.body)
+        elif wants_stream:
+            error = sse.json_object(reply.body) or wire.error("rejected", f"status {reply.status}", 400)
+            await response.write(wire.error_event(error))
+        elif http.transport:
+            # Status 200 has gone out. A client that asks again gets the real one.
+            http.transport.abort()
+    return response

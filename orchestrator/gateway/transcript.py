@@ -1,0 +1,98 @@
+"""The conversation as it crossed the wire, in space linear in its length.
+
+Every call resends all that came before. Each message is stored once, and a request names the earlier
+request that it continues. `read` puts whole requests together again.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.gateway.secrets import Redactor
+from orchestrator.gateway.sse import Json
+from orchestrator.gateway.wires.base import Request, Wire
+
+_MAX_BYTES = 512 << 20
+
+
+class Transcript:
+    def __init__(self, path: Path, redactor: Redactor) -> None:
+        self.is_cut = False
+        self._file = path.open("wb")
+        self._redactor = redactor
+        self._parts: dict[bytes, int] = {}
+        self._prefixes: dict[tuple[int, int], tuple[int, int]] = {}  # (prefix, part): (prefix, its call)
+
+    def add_request(self, call: int, role: str, wire: Wire, request: Request) -> None:
+        head, *messages = (piece.content for piece in request.pieces)
+        rest = {k: v for k, v in request.body.items() if k not in head and k != wire.conversation_key}
+        line: Json = {"type": "request", "call": call, "role": role, "wire": wire.name}
+        line |= {"head": self._part(head), "settings": self._part(rest), "continues": None, "adds": []}
+        prefix = 0
+        for length, part in enumerate(map(self._part, messages), 1):
+            prefix, first_call = self._prefixes.setdefault((prefix, part), (len(self._prefixes) + 1, call))
+            if first_call == call:
+                line["adds"].append(part)
+            else:
+                line["continues"] = {"call": first_call, "messages": length}
+        self._write(line)
+
+    def add_answer(self, call: int, outcome: str, body: Json) -> None:
+        # The Responses API repeats the request's tools and instructions in every answer.
+        repeated = {key: self._part(body[key]) for key in ("tools", "instructions") if body.get(key)}
+        own = {key: value for key, value in body.items() if key not in repeated}
+        self._write({"type": "answer", "call": call, "outcome": outcome, "body": own, "parts": repeated})
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _part(self, content: Any) -> int:
+        digest = hashlib.blake2b(json.dumps(content, sort_keys=True).encode(), digest_size=16).digest()
+        if digest not in self._parts:
+            self._parts[digest] = len(self._parts) + 1
+            self._write({"type": "part", "id": self._parts[digest], "content": content})
+        return self._parts[digest]
+
+    def _write(self, line: Json) -> None:
+        # A lone surrogate has no UTF-8 form; its backslash escape is also its JSON escape.
+        data = json.dumps(line, ensure_ascii=False).encode(errors="backslashreplace")
+        self.is_cut |= self._file.tell() + len(data) > _MAX_BYTES
+        if not self.is_cut:
+            self._file.write(self._redactor.data(data) + b"\n")
+            self._file.flush()
+
+
+@dataclass
+class Exchange:
+    call: int
+    role: str
+    wire: str
+    fields: Json  # of the request, apart from its messages
+    messages: list[Json]
+    outcome: str | None = None
+    answer: Json | None = None
+
+
+def read(path: Path) -> Iterator[Exchange]:
+    parts: dict[int, Any] = {}
+    exchanges: dict[int, Exchange] = {}
+    with path.open("rb") as file:
+        for line in map(json.loads, file):
+            if line["type"] == "part":
+                parts[line["id"]] = line["content"]
+            elif line["type"] == "request":
+                earlier = line["continues"]
+                messages = exchanges[earlier["call"]].messages[: earlier["messages"]] if earlier else []
+                messages += [parts[part] for part in line["adds"]]
+                fields = parts[line["head"]] | parts[line["settings"]]
+                exchanges[line["call"]] = Exchange(line["call"], line["role"], line["wire"], fields, messages)
+            else:
+                exchange = exchanges[line["call"]]
+                exchange.outcome = line["outcome"]
+                exchange.answer = line["body"] | {key: parts[part] for key, part in line["parts"].items()}
+    yield from exchanges.values()
