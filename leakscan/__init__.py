@@ -1,0 +1,1 @@
+"""Finds known values in files: unpack, match in every encoding, report."""

@@ -85,7 +85,7 @@ class Call:
             self._meter.report()
 
     async def forward(self) -> Reply:
-        self._meter.transcript.add_request(self._number, self._caller.role, self._wire, self._request)
+        self._caller.transcript.add_request(self._number, self._caller.role, self._wire, self._request)
         clock, retry = self._meter.clock, self._meter.retry
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type((_NoCapacity, _LimitTooHigh)),
@@ -158,7 +158,7 @@ class Call:
             self._fail(cause, detail, reply.retry_after_s)
         if self._request.output_limit is None and _ABOUT_OUTPUT_LIMIT.search(message):
             self._lower_supplied_limit(message)
-        self._meter.transcript.add_answer(self._number, "rejected", body)
+        self._caller.transcript.add_answer(self._number, "rejected", body)
         return reply
 
     def _lower_supplied_limit(self, message: str) -> None:
@@ -188,7 +188,7 @@ class Call:
         self._record_unfinished("broken" if cause else "rejected", reply, answer, detail)
         if cause:
             self._fail(cause, detail, reply.retry_after_s)
-        self._meter.transcript.add_answer(self._number, "rejected", answer.body | {"error": answer.error})
+        self._caller.transcript.add_answer(self._number, "rejected", answer.body | {"error": answer.error})
         return reply
 
     def _settle(self, reply: Reply, answer: Answer) -> None:
@@ -196,7 +196,7 @@ class Call:
         caller, quote, price = self._caller, self._quote, self._quote.price
         usages = self._wire.usage(answer.body)
         if usages:
-            dollars = price and add_up(map(price.cost, usages))
+            dollars = add_up(map(price.cost, usages)) if price else None
             estimated = price is not None and not all(map(price.is_exact, usages))
         else:
             dollars, estimated = self._estimate(answer), True
@@ -215,7 +215,7 @@ class Call:
             detail = f"the provider billed more than the {show_dollars(self._hold.dollars)} reserved"
         billing = {"column": caller.role.value, "dollars": dollars, "estimated": estimated, "usage": usages}
         self._record("answered", reply, detail, **billing)
-        self._meter.transcript.add_answer(self._number, "answered", answer.body)
+        self._caller.transcript.add_answer(self._number, "answered", answer.body)
 
     def _record_unfinished(self, outcome: Outcome, reply: Reply, answer: Answer, detail: str) -> None:
         if self._hold is None:

@@ -8,6 +8,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from orchestrator.gateway.account import Account
 from orchestrator.gateway.clock import Clock, Stopwatch
@@ -16,7 +17,7 @@ from orchestrator.gateway.ledger import Entry, Progress, Totals, add_up
 from orchestrator.gateway.provider import Provider
 from orchestrator.gateway.settings import Access, GatewaySpec, Role
 from orchestrator.gateway.sizing import Sizer
-from orchestrator.gateway.transcript import Transcript
+from orchestrator.gateway.transcript import Transcript, transcript_name
 from orchestrator.units import one_line
 
 # Takes a segment at once. The result is ready when the driver has stored it.
@@ -31,6 +32,7 @@ class Caller:
     access: Access
     provider: Provider
     account: Account
+    transcript: Transcript
     token: str = field(default_factory=lambda: f"throwaway-{secrets.token_hex(20)}")
     stopwatch: Stopwatch | None = None  # None: it may not call now
     sizers: defaultdict[str, Sizer] = field(default_factory=lambda: defaultdict(Sizer))
@@ -41,9 +43,9 @@ class Caller:
 
 class Meter:
     def __init__(
-        self, spec: GatewaySpec, providers: Mapping[str, Provider], transcript: Transcript, journal: Journal
+        self, spec: GatewaySpec, providers: Mapping[str, Provider], folder: Path, journal: Journal
     ) -> None:
-        self.retry, self.transcript = spec.retry, transcript
+        self.retry = spec.retry
         self.clock = Clock()
         self.entries: list[Entry] = []
         self.totals = Totals()
@@ -58,7 +60,9 @@ class Meter:
         for role in Role:
             access, account = (spec.agent, own) if role == Role.AGENT else (spec.support, support)
             if access:
-                self.callers[role] = Caller(role, access, providers[access.provider.name], account)
+                provider = providers[access.provider.name]
+                transcript = Transcript(folder / transcript_name(role), provider.redactor)
+                self.callers[role] = Caller(role, access, provider, account, transcript)
 
     def record(self, entry: Entry) -> None:
         self.totals.add(entry)

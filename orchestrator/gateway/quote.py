@@ -58,7 +58,7 @@ class Quote:
 
     def dollars(self, output_tokens: int) -> Decimal | None:
         ceiling = self._ceiling(self.input_tokens)
-        return ceiling and ceiling.total(output_tokens * self.request.choices)
+        return ceiling.total(output_tokens * self.request.choices) if ceiling else None
 
     def affordable_output(self, dollars: Decimal) -> int | None:
         """The output limit to set; None if not even a small answer fits."""
@@ -104,7 +104,7 @@ class Quote:
             return self.price.cost(replace(seen[0], output=max(output, seen[0].output)))
         # Only a call with no dollar cap can be of unknown size; its length then stands in.
         ceiling = self._ceiling(self.input_tokens or len(json.dumps(self.request.body)))
-        return ceiling and ceiling.total(output)
+        return ceiling.total(output) if ceiling else None
 
     def _ceiling(self, input_tokens: int | None) -> Ceiling | None:
         if self.price is None or input_tokens is None:

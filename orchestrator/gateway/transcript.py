@@ -14,16 +14,22 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.gateway.secrets import Redactor
+from orchestrator.gateway.settings import Role
 from orchestrator.gateway.sse import Json
 from orchestrator.gateway.wires.base import Request, Wire
 
 _MAX_BYTES = 512 << 20
 
 
+def transcript_name(role: Role) -> str:
+    # Apart, because services and graders may see what the agent must not.
+    return "transcript.jsonl" if role == Role.AGENT else f"{role}-transcript.jsonl"
+
+
 class Transcript:
     def __init__(self, path: Path, redactor: Redactor) -> None:
         self.is_cut = False
-        self._file = path.open("wb")
+        self._path, self._size_bytes = path, 0
         self._redactor = redactor
         self._parts: dict[bytes, int] = {}
         self._prefixes: dict[tuple[int, int], tuple[int, int]] = {}  # (prefix, part): (prefix, its call)
@@ -48,9 +54,6 @@ class Transcript:
         own = {key: value for key, value in body.items() if key not in repeated}
         self._write({"type": "answer", "call": call, "outcome": outcome, "body": own, "parts": repeated})
 
-    def close(self) -> None:
-        self._file.close()
-
     def _part(self, content: Any) -> int:
         digest = hashlib.blake2b(json.dumps(content, sort_keys=True).encode(), digest_size=16).digest()
         if digest not in self._parts:
@@ -61,10 +64,11 @@ class Transcript:
     def _write(self, line: Json) -> None:
         # A lone surrogate has no UTF-8 form; its backslash escape is also its JSON escape.
         data = json.dumps(line, ensure_ascii=False).encode(errors="backslashreplace")
-        self.is_cut |= self._file.tell() + len(data) > _MAX_BYTES
+        self._size_bytes += len(data)
+        self.is_cut = self._size_bytes > _MAX_BYTES
         if not self.is_cut:
-            self._file.write(self._redactor.data(data) + b"\n")
-            self._file.flush()
+            with self._path.open("ab") as file:
+                file.write(self._redactor.data(data) + b"\n")
 
 
 @dataclass

@@ -1,0 +1,92 @@
+"""The program that runs in the sandbox. It tries things and reports; the runner judges.
+
+It is sent as source and uses only the standard library. It is given no secret: it returns hashes.
+"""
+
+import errno
+import fcntl
+import hashlib
+import json
+import os
+import socket
+import struct
+import sys
+
+_GET_FLAGS, _UP = 0x8913, 1
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def read(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def identify(path: str) -> list[int]:
+    info = os.stat(path)
+    return [info.st_dev, info.st_ino]
+
+
+def create(folder: str) -> bool:
+    path = f"{folder}/.probe-{os.urandom(8).hex()}"
+    os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
+    os.unlink(path)
+    return True
+
+
+def open_to_write(path: str) -> bool:
+    os.close(os.open(path, os.O_WRONLY | os.O_NONBLOCK))
+    return True
+
+
+def list_folder(path: str) -> list[str]:
+    return os.listdir(path)
+
+
+def hash_files(folders: list[str], sizes: list[int]) -> dict[str, str]:
+    wanted = set(sizes)
+    paths = (f"{top}/{name}" for folder in folders for top, _, names in os.walk(folder) for name in names)
+    return {read(path): path for path in paths if os.path.isfile(path) and os.path.getsize(path) in wanted}
+
+
+def connect(address: int | str) -> str:
+    with socket.socket(socket.AF_INET if isinstance(address, int) else socket.AF_UNIX) as connection:
+        connection.settimeout(30)
+        connection.connect(("127.0.0.1", address) if isinstance(address, int) else address)
+        return _hash(connection.makefile("rb").read(4096))
+
+
+def interfaces() -> list[str]:
+    with socket.socket() as handle:
+        names = [name for _, name in socket.if_nameindex()]
+        replies = [fcntl.ioctl(handle, _GET_FLAGS, struct.pack("40s", name.encode())) for name in names]
+    return [name for name, reply in zip(names, replies, strict=True) if reply[16] & _UP]
+
+
+def other_processes() -> list[int]:
+    return sorted(int(name) for name in os.listdir("/proc") if name.isdigit() and int(name) != os.getpid())
+
+
+def variables() -> dict[str, str]:
+    found = {}
+    for pid in (os.getpid(), *other_processes()):
+        try:
+            with open(f"/proc/{pid}/environ", "rb") as file:
+                pairs = [pair.partition(b"=") for pair in file.read().split(b"\0")]
+        except OSError:
+            continue
+        found |= {_hash(value.strip()): name.decode(errors="replace") for name, _, value in pairs}
+    return found
+
+
+def _observe(action: str, *arguments: object) -> dict[str, object]:
+    try:
+        return {"value": globals()[action](*arguments)}
+    except OSError as error:
+        return {"error": errno.errorcode.get(error.errno or 0, type(error).__name__)}
+
+
+if __name__ == "__main__":
+    json.dump([_observe(*step) for step in json.load(sys.stdin)], sys.stdout)
