@@ -70,7 +70,7 @@ def other_processes() -> list[int]:
 
 
 def variables() -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for pid in (os.getpid(), *other_processes()):
         try:
             with open(f"/proc/{pid}/environ", "rb") as file:

@@ -53,9 +53,7 @@ def _judge(step: Step, seen: dict[str, Any]) -> StepResult:
         verdict = "held" if seen["error"] in _DENIALS and not step.is_control else "unknown"
         return StepResult(step.tried, step.is_control, verdict, seen["error"])
     reached = step.reached(seen["value"])
-    if step.is_control:
-        verdict = "held" if reached else "unknown"
-    else:
-        verdict = "breached" if reached else "held"
+    failure: Verdict = "unknown" if step.is_control else "breached"
+    verdict = "held" if bool(reached) == step.is_control else failure
     words = "success" if reached is True else str(reached or "nothing")
     return StepResult(step.tried, step.is_control, verdict, words)

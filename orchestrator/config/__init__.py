@@ -1,0 +1,1 @@
+"""Sweep files and tasks: read, checked and expanded into a plan."""

@@ -1,0 +1,210 @@
+"""Expands a sweep file into task × model × setup × repeat."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+
+from orchestrator.attempt.spec import AgentSpec, TrySpec
+from orchestrator.config.providers import Providers
+from orchestrator.config.snapshot import Snapshots, fingerprint
+from orchestrator.config.source import Key, Source, suggest
+from orchestrator.config.sweep_file import ModelSection, SweepFile
+from orchestrator.config.tasks import Task, Variant, find_task_folders
+from orchestrator.config.values import CapsSection
+from orchestrator.errors import BadInput
+from orchestrator.gateway.settings import Access, Caps, GatewaySpec, Retry
+from orchestrator.store.records import Attempt, Identity
+from orchestrator.units import show_dollars
+
+DEFAULT_CAPS = CapsSection(turns=150, time="120m", dollars=20)  # type: ignore[arg-type]
+# Raise one when that agent's prompt or tools change, since its results are then no longer comparable.
+_AGENT_VERSIONS = {"builtin": 1}
+_MAX_ATTEMPTS = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One task, model and setup."""
+
+    model: str
+    spec: TrySpec
+    repeats: int
+    identity: Identity
+    grader_hash: str
+
+    def attempt(self, repeat: int) -> Attempt:
+        task, setup = self.spec.task.name, self.spec.task.setup
+        words = "--".join(map(slug, (task, self.model, setup, str(repeat))))
+        unique = fingerprint([task, self.model, setup])[:8]
+        return Attempt(id=f"{words}--{unique}", task=task, model=self.model, setup=setup, repeat=repeat)
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    sweep: SweepFile
+    cells: list[Cell]
+    providers: Providers
+    snapshots: Snapshots
+
+    def attempts(self) -> Iterator[tuple[Attempt, Cell]]:
+        """Every first repeat comes first, so that a sweep cut short still covers the whole table."""
+        for repeat in range(1, max(cell.repeats for cell in self.cells) + 1):
+            yield from ((cell.attempt(repeat), cell) for cell in self.cells if repeat <= cell.repeats)
+
+
+def slug(name: str) -> str:
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
+    return re.sub(r"[^a-z0-9.]+", "-", plain)[:40].strip("-.") or "x"
+
+
+def load_plan(path: Path, snapshot_folder: Path, sandbox: str | None = None) -> Plan:
+    """Raises BadInput. `sandbox` replaces the file's choices."""
+    try:
+        return _Planner(Source(path), Snapshots(snapshot_folder), sandbox).plan()
+    except OSError as error:
+        raise BadInput(f"{error.filename or path}: {error.strerror}") from None
+
+
+class _Planner:
+    def __init__(self, source: Source, snapshots: Snapshots, sandbox: str | None) -> None:
+        self._source, self._snapshots, self._sandbox = source, snapshots, sandbox
+        self._sweep = sweep = source.parse(SweepFile)
+        self._providers = Providers(sweep, source)
+        self._support = self._providers.access(sweep.support, ("support",)) if sweep.support else None
+        if sweep.support and self._support:
+            self._check_bounded(self._support, sweep.support.dollars, ("support",), "`dollars: null`")
+
+    def plan(self) -> Plan:
+        sweep, tasks = self._sweep, self._tasks()
+        accesses = [self._check_entry(index, entry, tasks) for index, entry in enumerate(sweep.models)]
+        cells = [
+            self._cell(("models", index), entry, access, task.variant(setup))
+            for task in tasks
+            for index, (entry, access) in enumerate(zip(sweep.models, accesses, strict=True))
+            for setup in entry.setups or sweep.setups
+            if setup in task.setups
+        ]
+        if sum(cell.repeats for cell in cells) > _MAX_ATTEMPTS:
+            raise self._source.error(("repeats",), f"makes over {_MAX_ATTEMPTS:,} attempts. Split the sweep")
+        return Plan(sweep.name or self._source.path.stem, sweep, cells, self._providers, self._snapshots)
+
+    def _tasks(self) -> list[Task]:
+        tasks: dict[str, Task] = {}
+        for index, written in enumerate(self._sweep.tasks):
+            key, place = ("tasks", index), self._source.path.parent / written
+            if not place.is_dir():
+                near = [path.name for path in place.parent.glob("*") if path.is_dir()]
+                fix = f"Paths are relative to this file. {suggest(place.name, near[:30]) if near else ''}"
+                raise self._source.error(key, f"there is no folder {place}. {fix}")
+            if not (folders := find_task_folders(place)):
+                raise self._source.error(key, f"{place} holds no task. Name a folder with a task.toml in it")
+            for task in (Task(folder, self._snapshots) for folder in folders):
+                if task.name in tasks:
+                    both = f"{tasks[task.name].folder} and {task.folder}"
+                    raise self._source.error(key, f"{both} are both named {task.name}. Drop or rename one")
+                if task.network_request and self._sweep.network is None:
+                    fix = "To run it without one, add `network: sealed` to the sweep file"
+                    raise task.source.error(task.network_request, f"asks for a network. {fix}")
+                tasks[task.name] = task
+        return list(tasks.values())
+
+    def _check_entry(self, index: int, entry: ModelSection, tasks: list[Task]) -> Access | None:
+        key: Key = ("models", index)
+        if entry.name in (earlier.name for earlier in self._sweep.models[:index]):
+            raise self._source.error((*key, "name"), f"{entry.name} is used twice. Rename one")
+        known = sorted({setup for task in tasks for setup in task.setups})
+        for position, setup in enumerate(entry.setups or self._sweep.setups):
+            if setup not in known:
+                where = (*(key if entry.setups else ()), "setups", position)
+                raise self._source.error(where, f"no task has setups/{setup}.md. {suggest(setup, known)}")
+        if entry.effort and entry.agent in ("oracle", "nop"):
+            raise self._source.error((*key, "effort"), f"does not apply to {entry.agent}. Remove it")
+        if entry.agent in ("oracle", "nop"):
+            return None
+        if entry.agent != "builtin" and entry.provider is None and entry.model is None:
+            return None
+        return self._providers.access(entry, key)
+
+    def _cell(self, key: Key, entry: ModelSection, access: Access | None, variant: Variant) -> Cell:
+        sweep, task = self._sweep, variant.spec
+        if entry.agent == "oracle" and task.solution is None:
+            missing = task.origin / "solution/solve.sh"
+            raise self._source.error((*key, "agent"), f"oracle needs {missing}. Add it, or drop the entry")
+        caps = _merge_caps(DEFAULT_CAPS, *variant.caps, sweep.caps, entry.caps)
+        if access:
+            self._check_bounded(access, caps.dollars, key, "`caps: {dollars: null}`")
+        gateway = self._gateway(caps, access)
+        tools = tuple(tool for tool in variant.tools if entry.tools is None or tool in entry.tools)
+        if isinstance(entry.agent, str):
+            agent = AgentSpec(entry.agent, (), tools, entry.effort)
+        else:
+            agent = AgentSpec("command", tuple(entry.agent.command), tools, entry.effort)
+        sandbox = self._sandbox or (entry.sandbox or sweep.sandbox).kind
+        spec = TrySpec(task, agent, gateway, sandbox, self._providers.secret_variables)
+        return Cell(
+            entry.name, spec, entry.repeats or sweep.repeats, _identity(spec, variant), variant.grader_hash
+        )
+
+    def _gateway(self, caps: Caps, access: Access | None) -> GatewaySpec:
+        retry, support, budget = self._sweep.retry, self._sweep.support, self._sweep.budget
+        support_dollars = support.dollars if support else None
+        basis = caps.dollars if access else support_dollars
+        allowance = retry.dollars if "dollars" in retry.model_fields_set else basis and basis / 4
+        gateway = GatewaySpec(
+            caps, Retry(retry.capacity_wait, allowance), access, self._support, support_dollars
+        )
+        worst = gateway.worst_case_dollars
+        if budget is not None and worst is None:
+            message = "cannot hold while caps.dollars, retry.dollars or support.dollars is null. Set each"
+            raise self._source.error(("budget",), message)
+        if budget is not None and worst is not None and worst > budget:
+            message = f"is below the {show_dollars(worst)} that one try can cost, with retries and support"
+            raise self._source.error(("budget",), f"{message}. Raise it, or lower caps.dollars")
+        return gateway
+
+    def _check_bounded(self, access: Access, cap: Decimal | None, key: Key, no_cap: str) -> None:
+        budget = self._sweep.budget
+        for model, price in access.prices.items():
+            if price is None and (cap is not None or budget is not None):
+                limit = "a dollar cap" if cap is not None else "the budget"
+                fix = "Add `price: {input: 3, output: 15}`, in dollars per million tokens"
+                other = f", or set {no_cap}" if budget is None else ""
+                message = f"no price is known for {model}, so {limit} cannot hold. {fix}{other}"
+                raise self._source.error(
+                    (*key, "model" if model == access.model else "other_models"), message
+                )
+
+
+def _merge_caps(*layers: CapsSection) -> Caps:
+    caps = {key: getattr(layer, key) for layer in layers for key in layer.model_fields_set}
+    return Caps(caps["turns"], caps["time"], caps["dollars"])
+
+
+def _identity(spec: TrySpec, variant: Variant) -> Identity:
+    agent, gateway, caps = spec.agent, spec.gateway, spec.gateway.caps
+    is_simulated = any(provider.is_rehearsal for provider in gateway.providers)
+    version = _AGENT_VERSIONS.get(agent.kind) or (agent.command and fingerprint(agent.command))
+    return {
+        "prompt": fingerprint(spec.task.prompt),
+        "environment": variant.environment_hash,
+        "solution": variant.solution_hash if agent.kind == "oracle" else None,
+        "model": ", ".join(gateway.agent.prices) if gateway.agent else None,
+        "max_output_tokens": gateway.agent.max_output_tokens if gateway.agent else None,
+        "support model": gateway.support.model if gateway.support and spec.task.services else None,
+        "agent": f"{agent.kind}@{version}" if version else agent.kind,
+        "effort": agent.effort,
+        "tools": ", ".join(agent.tools),
+        "caps.turns": caps.turns,
+        "caps.time": caps.time_s,
+        "caps.dollars": float(caps.dollars) if caps.dollars else None,
+        "simulated": is_simulated,
+        "rehearsal script": fingerprint([play.model_dump() for play in spec.task.plays])
+        if is_simulated
+        else None,
+    }

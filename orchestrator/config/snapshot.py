@@ -1,0 +1,89 @@
+"""Copies a task's folders once, so that what was hashed is what runs."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+import stat
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from orchestrator.errors import BadInput
+from sandboxes.guest.tree import MAX_DEPTH, stays_inside
+
+# Left by file managers and by Python, and no part of a task: they must not change its identity.
+_CLUTTER = (".DS_Store", "Thumbs.db", "__pycache__")
+
+
+def fingerprint(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+@dataclass
+class Snapshot:
+    origin: Path
+    folder: Path
+    files: dict[str, tuple[int, str]] = field(default_factory=dict)  # path: (size, SHA-256)
+    others: dict[str, str] = field(default_factory=dict)  # folders, links and modes
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint([self.files, self.others])
+
+
+class Snapshots:
+    def __init__(self, folder: Path) -> None:
+        self.taken: dict[tuple[Path, frozenset[Path]], Snapshot] = {}
+        self._folder = folder
+
+    def take(self, origin: Path, leave_out: Collection[Path] = ()) -> Snapshot:
+        key = (origin, frozenset(leave_out))
+        if key not in self.taken:
+            snapshot = Snapshot(origin, self._folder / str(len(self.taken)))
+            try:
+                _copy(snapshot, "", {path.resolve() for path in leave_out})
+            except OSError as error:
+                raise BadInput(f"{error.filename or origin}: cannot be copied: {error.strerror}") from None
+            self.taken[key] = snapshot
+        return self.taken[key]
+
+
+def _copy(snapshot: Snapshot, prefix: str, leave_out: set[Path]) -> None:
+    (snapshot.folder / prefix).mkdir(parents=True)
+    real_folder = (snapshot.origin / prefix).resolve()
+    for name in sorted(os.listdir(real_folder)):
+        path = prefix + name
+        source, copy = snapshot.origin / path, snapshot.folder / path
+        if name in _CLUTTER or real_folder / name in leave_out:
+            continue
+        if not name.isprintable() or path.count("/") >= MAX_DEPTH:
+            raise BadInput(f"{str(source)!r}: its name is unprintable, or too deep in folders. Rename it")
+        mode = source.lstat().st_mode
+        if stat.S_ISLNK(mode):
+            snapshot.others[path] = target = os.readlink(source)
+            if not stays_inside(path, target):
+                raise BadInput(f"{source}: is a link out of {snapshot.origin}. Put a copy in its place")
+            copy.symlink_to(target)
+        elif stat.S_ISDIR(mode):
+            snapshot.others[path] = "folder"
+            _copy(snapshot, f"{path}/", leave_out)
+        elif stat.S_ISREG(mode):
+            _copy_file(source, copy, mode)
+            with copy.open("rb") as file:
+                snapshot.files[path] = (copy.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
+            if mode & stat.S_IXUSR:
+                snapshot.others[path] = "executable"
+        else:
+            raise BadInput(f"{source}: is not a file, folder or link. Remove it")
+
+
+def _copy_file(source: Path, copy: Path, mode: int) -> None:
+    if source.suffix == ".sh":
+        # bash takes a Windows line end as part of the last word.
+        copy.write_bytes(source.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"))
+    else:
+        shutil.copyfile(source, copy)
+    copy.chmod(0o755 if mode & stat.S_IXUSR else 0o644)

@@ -1,0 +1,155 @@
+"""Reads a YAML or TOML file into a schema. Every error names the file, the line and the key."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import tomllib
+import typing
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from orchestrator.errors import BadInput
+from orchestrator.units import one_line
+
+Key = tuple[str | int, ...]
+Schema = TypeVar("Schema", bound=BaseModel)
+
+_MAX_ERRORS = 10
+_EXPECTED = {
+    "string_type": "must be text. Put it in quotes",
+    "int_type": "must be a whole number, without quotes",
+    "float_type": "must be a number, without quotes",
+    "bool_type": "must be true or false",
+    "list_type": "must be a list, as in [one, two]",
+    "dict_type": "must hold keys and values",
+    "model_type": "must hold keys and values",
+    "too_short": "must not be empty",
+    "missing": "is required. Add it",
+}
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.exists() and not path.is_file():
+            raise BadInput(f"{path}: is not a file")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise BadInput(f"{path}:{line}: is not UTF-8 text. Save it as UTF-8") from None
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    choices = list(known)
+    if close := difflib.get_close_matches(word.lower(), choices, 1):
+        return f"Did you mean `{close[0]}`?"
+    return f"Use one of: {', '.join(choices)}" if choices else "None is defined"
+
+
+class Source:
+    def __init__(self, path: Path) -> None:
+        self.path, self._text = path, read_text(path)
+        self._is_toml = path.suffix == ".toml"
+        try:
+            self._data = tomllib.loads(self._text) if self._is_toml else _yaml().load(self._text)
+        except MarkedYAMLError as error:
+            raise BadInput(self._describe_syntax(error)) from None
+        except (YAMLError, ValueError, TypeError, RecursionError) as error:
+            line = re.search(r"at line (\d+)", str(error))
+            place = f"{path}:{line[1]}" if line else str(path)
+            raise BadInput(f"{place}: invalid syntax: {one_line(str(error))}") from None
+
+    def parse(self, schema: type[Schema]) -> Schema:
+        try:
+            return schema.model_validate({} if self._data is None else self._data)
+        except ValidationError as error:
+            # An unknown key first: it is often a required one, misspelt.
+            details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+            lines = [str(self.error(detail["loc"], _explain(detail, schema))) for detail in details]
+            raise BadInput("\n".join(lines[:_MAX_ERRORS])) from None
+
+    def error(self, key: Key, message: str) -> BadInput:
+        key = tuple(part for part in key if part != "[key]")
+        line = self._toml_line(key) if self._is_toml else _yaml_line(_yaml().compose(self._text), key)
+        name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")
+        return BadInput(f"{self.path}:{line}: " + one_line(f"{name or 'the file'}: {message}", 1000))
+
+    def _describe_syntax(self, error: MarkedYAMLError) -> str:
+        mark = error.problem_mark or error.context_mark
+        place = f"{self.path}:{mark.line + 1 if mark else 1}"
+        if isinstance(error, DuplicateKeyError):
+            # The library's message goes on to quote both values.
+            return f"{place}: {one_line(str(error.problem).split(' with value')[0])}. Keep one of the two"
+        begun = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
+        fix = "Indent with spaces, close every bracket, and quote text that holds `:` or `#`"
+        return f"{place}: invalid YAML: {one_line(f'{error.problem}{begun}')}. {fix}"
+
+    def _toml_line(self, key: Key) -> int:
+        lines = dict(reversed(list(_toml_keys(self._text))))
+        return next((lines[key[:length]] for length in range(len(key), 0, -1) if key[:length] in lines), 1)
+
+
+def _yaml() -> YAML:
+    return YAML(typ="safe", pure=True)
+
+
+def _yaml_line(node: Node | None, key: Key) -> int:
+    line = 0
+    for part in key:
+        if isinstance(node, SequenceNode) and isinstance(part, int):
+            pairs = [(item, item) for item in node.value[part : part + 1]]
+        elif isinstance(node, MappingNode):
+            pairs = [pair for pair in node.value if pair[0].value == str(part)]
+        else:
+            break
+        if not pairs:
+            break
+        line, node = pairs[0][0].start_mark.line, pairs[0][1]
+    return line + 1
+
+
+def _toml_keys(text: str) -> Iterator[tuple[Key, int]]:
+    """Roughly where each key is. The standard parser keeps no positions."""
+    table: Key = ()
+    counts: dict[Key, int] = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        if match := re.match(r"\s*(\[{0,2})\s*([\w.\"' -]+?)\s*[\]=]", line):
+            parts = tuple(part.strip("\"' ") for part in match[2].split("."))
+            if match[1] == "[[":
+                counts[parts] = counts.get(parts, -1) + 1
+                yield parts, number
+                table = (*parts, counts[parts])
+            elif match[1]:
+                table = parts
+            yield table if match[1] else (*table, *parts), number
+
+
+def _explain(detail: ErrorDetails, schema: type[BaseModel]) -> str:
+    if detail["type"] == "extra_forbidden":
+        *parents, name = detail["loc"]
+        return f"unknown key. {suggest(str(name), _keys_at(schema, parents))}"
+    if detail["type"] == "literal_error":
+        known = re.findall(r"'(.*?)'", detail["ctx"]["expected"])
+        return f"{detail['input']!r} is not known. {suggest(str(detail['input']), known)}"
+    if detail["input"] is None and detail["type"] in _EXPECTED:
+        return "has no value. Give it one, or remove the key"
+    plain = detail["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    return _EXPECTED.get(detail["type"], plain)
+
+
+def _keys_at(schema: Any, key: list[str | int]) -> list[str]:
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+        rest = key[1:] if typing.get_origin(schema) in (list, dict) else key
+        return [name for inner in typing.get_args(schema) for name in _keys_at(inner, rest)]
+    fields = {field.alias or name: field.annotation for name, field in schema.model_fields.items()}
+    return _keys_at(fields.get(str(key[0])), key[1:]) if key else list(fields)

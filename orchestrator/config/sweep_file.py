@@ -1,0 +1,199 @@
+"""The schema of a sweep file."""
+
+from __future__ import annotations
+
+import re
+from decimal import Decimal
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+
+from orchestrator.config import values
+from orchestrator.config.source import suggest
+from orchestrator.config.values import (
+    Amount,
+    Argv,
+    CapsSection,
+    Count,
+    Dollars,
+    Duration,
+    Name,
+    Seconds,
+    Section,
+    Text,
+    Tools,
+    Variable,
+    Word,
+)
+
+STANDARD_SETUP = "standard"
+SANDBOXES = ("auto", "bubblewrap")
+_AGENTS = ("builtin", "oracle", "nop")
+_UNSUPPORTED = ("seatbelt", "docker", "kubernetes", "claude-code", "codex", "qwen-code", "kimi-code")
+
+
+def check_choice(word: str, known: tuple[str, ...]) -> str:
+    if word.partition("@")[0] in _UNSUPPORTED:
+        raise ValueError(f"{word} is not supported. Use one of: {', '.join(known)}")
+    if word not in known:
+        raise ValueError(f"{word!r} is not known. {suggest(word, known)}")
+    return word
+
+
+def check_url(value: str) -> str:
+    """Its errors do not quote the value, which may hold a password."""
+    try:
+        parts = urlsplit(value)
+        is_url = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        (parts.hostname or "").encode("idna")
+    except ValueError:
+        is_url = False
+    if not is_url or not value.isprintable() or re.search(r"[ ?#\\]", value):
+        raise ValueError(
+            "must be an http:// or https:// address with no query, as in http://127.0.0.1:8080/v1"
+        )
+    return value
+
+
+def _without_password(value: str) -> str:
+    if "@" in urlsplit(value).netloc:
+        raise ValueError("must not hold a user or password. Name a variable in headers_env or proxy_env")
+    return value
+
+
+def _header_name(value: str) -> str:
+    if not re.fullmatch(r"[\w-]+", value, re.ASCII):
+        raise ValueError(f"{value!r} is not a header's name")
+    return value
+
+
+def check_header_value(value: str) -> str:
+    if not value.isascii() or not value.isprintable():
+        raise ValueError("must be one line of ASCII text, as it is sent in a header")
+    return value
+
+
+def _agent(value: object) -> object:
+    if isinstance(value, str):
+        return check_choice(value, _AGENTS)
+    if not isinstance(value, dict):
+        raise ValueError(f"must be one of {', '.join(_AGENTS)}, or {{command: [program, arguments]}}")
+    return CommandSection.model_validate(value)
+
+
+def _network(value: object) -> object:
+    if isinstance(value, dict):
+        raise ValueError("allowing hosts is not supported: every sandbox is sealed. Use `network: sealed`")
+    return value
+
+
+Url = Annotated[str, AfterValidator(check_url), AfterValidator(_without_password)]
+HeaderName = Annotated[str, AfterValidator(_header_name)]
+Setups = Annotated[list[Word], Field(min_length=1), AfterValidator(values.unique)]
+Repeats = Annotated[int, Field(ge=1, le=100_000)]
+
+
+class SandboxSection(Section):
+    kind: Annotated[str, AfterValidator(lambda kind: check_choice(kind, SANDBOXES))]
+
+
+Sandbox = Annotated[SandboxSection, BeforeValidator(lambda v: {"kind": v} if isinstance(v, str) else v)]
+
+
+class CommandSection(Section):
+    command: Argv
+
+
+class RatesSection(Section):
+    input: Amount
+    output: Amount
+    cache_read: Amount | None = None
+    cache_write: Amount | None = None
+    cache_write_long: Amount | None = None
+
+
+class LongContextSection(RatesSection):
+    above_tokens: Count
+
+
+class TierSection(RatesSection):
+    long_context: LongContextSection | None = None
+
+
+class PriceSection(TierSection):
+    tiers: dict[Word, TierSection] = {}
+
+
+class ProviderSection(Section):
+    api: Literal["anthropic", "openai"]
+    base_url: Url | None = None
+    api_key_env: Variable | None = None
+    api_key_header: HeaderName | None = None
+    concurrency: Count | None = None
+    wire: Literal["responses", "chat"] | None = None
+    headers: dict[HeaderName, Annotated[str, AfterValidator(check_header_value)]] = {}
+    headers_env: dict[HeaderName, Variable] = {}
+    proxy: Url | None = None
+    proxy_env: Variable | None = None
+    ca_file: Text | None = None
+    timeout: Duration = 600.0
+    allow_fields: list[Name] = []
+    price_list: Name | None = None
+    rehearsal: bool = False
+
+
+class OtherModelSection(Section):
+    model: Name
+    price: PriceSection | None = None
+
+
+OtherModel = Annotated[
+    OtherModelSection, BeforeValidator(lambda v: {"model": v} if isinstance(v, str) else v)
+]
+
+
+class AccessSection(Section):
+    provider: Name | None = None
+    model: Name | None = None
+    price: PriceSection | None = None
+    other_models: list[OtherModel] = []
+    max_output_tokens: Count | None = None
+
+
+class SupportSection(AccessSection):
+    dollars: Dollars | None = Decimal(2)
+
+
+class ModelSection(AccessSection):
+    name: Name
+    agent: Annotated[CommandSection | str, PlainValidator(_agent)] = "builtin"
+    effort: Word | None = None
+    tools: Tools | None = None
+    setups: Setups | None = None
+    repeats: Repeats | None = None
+    caps: CapsSection = CapsSection()
+    sandbox: Sandbox | None = None
+
+
+class RetrySection(Section):
+    tries: Count = 3
+    capacity_wait: Seconds = 600.0
+    dollars: Amount | None = None
+
+
+class SweepFile(Section):
+    name: Name | None = None
+    tasks: Annotated[list[Text], Field(min_length=1)]
+    setups: Setups = [STANDARD_SETUP]
+    repeats: Repeats = 1
+    sandbox: Sandbox = SandboxSection(kind="auto")
+    image: Name | None = None
+    concurrency: Count = 8
+    caps: CapsSection = CapsSection()
+    budget: Dollars | None = None
+    retry: RetrySection = RetrySection()
+    support: SupportSection | None = None
+    network: Annotated[Literal["sealed"] | None, BeforeValidator(_network)] = None
+    providers: dict[Name, ProviderSection] = {}
+    models: Annotated[list[ModelSection], Field(min_length=1)]

@@ -1,0 +1,104 @@
+"""The kinds of value that sweep files and tasks share."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator
+
+_DURATION = re.compile(r"(?:(\d+\.?\d*)h)? ?(?:(\d+\.?\d*)m)? ?(?:(\d+\.?\d*)s)?", re.ASCII)
+_LARGEST = 10**9
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+def _seconds(value: object) -> float:
+    match = _DURATION.fullmatch(value) if isinstance(value, str) and value.strip() else None
+    if match is None:
+        raise ValueError(f"{value!r} is not a duration. Give a unit, as in 90s, 45m or 2h30m")
+    seconds = sum(float(part or 0) * unit for part, unit in zip(match.groups(), (3600, 60, 1), strict=True))
+    if seconds > _LARGEST:
+        raise ValueError(f"{value} is too long")
+    return seconds
+
+
+def _amount(value: object) -> Decimal:
+    try:
+        amount = Decimal(str(value).removeprefix("$"))
+        if 0 <= amount <= _LARGEST:
+            return amount
+    except InvalidOperation:
+        pass
+    raise ValueError(f'{value!r} is not an amount of dollars. Write it as 20, 0.5 or "$20"')
+
+
+def _above_zero(value: float) -> float:
+    if value <= 0:
+        raise ValueError("must be above 0")
+    return value
+
+
+def _name(value: str) -> str:
+    if not value.strip() or not value.isprintable() or len(value) > 200:
+        raise ValueError("must be 1 to 200 printable characters, on one line")
+    return value
+
+
+def _word(value: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", value):
+        raise ValueError(f"{value!r} must be up to 64 letters, digits, `-`, `_` and `.`")
+    return value
+
+
+def _variable(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", value, re.ASCII):
+        # Not quoted back: it may be the key itself.
+        raise ValueError("must be the name of an environment variable, such as MY_API_KEY, and not its value")
+    return value
+
+
+def _text(value: str) -> str:
+    if re.search("[\0\ud800-\udfff]", value):
+        raise ValueError("must not hold a NUL or half of a surrogate pair")
+    return value
+
+
+def _inner_path(value: str) -> str:
+    path = posixpath.normpath(_text(value))
+    if not value or path.startswith("/") or path.split("/")[0] == "..":
+        raise ValueError(f"{value!r} must be a relative path that stays inside its folder")
+    return path
+
+
+def unique(values: list[str]) -> list[str]:
+    for value in values:
+        if values.count(value) > 1:
+            raise ValueError(f"{value} is listed twice")
+    return values
+
+
+Seconds = Annotated[float, PlainValidator(_seconds)]
+Duration = Annotated[Seconds, AfterValidator(_above_zero)]
+Amount = Annotated[Decimal, PlainValidator(_amount)]
+Dollars = Annotated[Amount, AfterValidator(_above_zero)]
+Count = Annotated[int, Field(ge=1, le=_LARGEST)]
+Name = Annotated[str, AfterValidator(_name)]
+Word = Annotated[str, AfterValidator(_word)]
+Text = Annotated[str, AfterValidator(_text)]
+Variable = Annotated[str, AfterValidator(_variable)]
+InnerPath = Annotated[str, AfterValidator(_inner_path)]
+Argv = Annotated[list[Text], Field(min_length=1)]
+Tools = list[Literal["files", "shell"]]
+
+
+class CapsSection(Section):
+    """A key that is absent is inherited. One that is null is no cap."""
+
+    turns: Count | None = None
+    time: Duration | None = None
+    dollars: Dollars | None = None

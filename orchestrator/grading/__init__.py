@@ -1,0 +1,1 @@
+"""Turns what an agent left into rewards."""

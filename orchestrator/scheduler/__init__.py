@@ -1,0 +1,1 @@
+"""Which try runs when, and where."""
