@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestrator.gateway.settings import GatewaySpec
+from orchestrator.gateway.settings import GatewaySpec, ProviderSpec
 from orchestrator.rehearsal.script import Play
 from probes.checks import PrivateFile
 from sandboxes.backend import WHOLE_FOLDER
@@ -27,6 +27,14 @@ class Script:
     folder: Path
     env: dict[str, str] = field(default_factory=dict)
     timeout_s: float | None = None
+
+    def argv(self, path: str) -> list[str]:
+        """The command for the script, once it is at `path` in a sandbox. Its first line picks the program."""
+        with (self.folder / Path(path).name).open("rb") as file:
+            first = file.readline(200).decode(errors="replace")
+        words = first[2:].split() if first.startswith("#!") else []
+        program = [Path(words[0]).name, *words[1:]] if words else ["bash"]
+        return [*program, path]
 
 
 @dataclass(frozen=True)
@@ -64,5 +72,5 @@ class TrySpec:
     agent: AgentSpec
     gateway: GatewaySpec
     sandbox: str
-    secret_variables: tuple[str, ...] = ()
+    providers: tuple[ProviderSpec, ...] = ()  # all of the sweep's: no key of theirs may leak
     out: Path | None = None

@@ -146,7 +146,7 @@ class _Planner:
         else:
             agent = AgentSpec("command", tuple(entry.agent.command), tools, entry.effort)
         sandbox = self._sandbox or (entry.sandbox or sweep.sandbox).kind
-        spec = TrySpec(task, agent, gateway, sandbox, self._providers.secret_variables)
+        spec = TrySpec(task, agent, gateway, sandbox, tuple(self._providers.in_use.values()))
         return Cell(
             entry.name, spec, entry.repeats or sweep.repeats, _identity(spec, variant), variant.grader_hash
         )

@@ -136,7 +136,8 @@ class _Setup:
             canaries=tuple(settings.canaries),
             plays=tuple(play for play in plays if play.setups is None or self._name in play.setups),
         )
-        environment = [workspace and workspace.fingerprint, spec.writable, spec.env, spec.storage_bytes]
+        environment: list[object] = [workspace and workspace.fingerprint, spec.writable, spec.env]
+        environment.append(spec.storage_bytes)
         environment += [[each.name, each.command, each.mcp_path, content] for each, content in services]
         timeout_s = file.agent.timeout_sec
         return Variant(

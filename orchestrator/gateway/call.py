@@ -186,6 +186,8 @@ class Call:
         detail = failures.message_of(answer.error or {}) or reply.broke or "the answer ended early"
         cause = self._classify(200, answer.error) if answer.error else Cause.CAPACITY
         self._record_unfinished("broken" if cause else "rejected", reply, answer, detail)
+        if cause == Cause.CAPACITY and self._hold:
+            self._check_allowance(detail)
         if cause:
             self._fail(cause, detail, reply.retry_after_s)
         self._caller.transcript.add_answer(self._number, "rejected", answer.body | {"error": answer.error})
@@ -242,10 +244,13 @@ class Call:
             self._halt(cause, f"{words}: {detail}")
         self._wait = self._wait or self._meter.clock.begin_wait(self._started)
         self._meter.report()
+        raise _NoCapacity(detail, retry_after_s)
+
+    def _check_allowance(self, detail: str) -> None:
         allowance, used = self._meter.retry.dollars, self._meter.totals.spend["retries"]
         if allowance is not None and used and used >= allowance:
-            self._halt(cause, f"broke calls that used up retry.dollars, {show_dollars(allowance)}: {detail}")
-        raise _NoCapacity(detail, retry_after_s)
+            words = f"broke calls until retry.dollars, {show_dollars(allowance)}, was used up"
+            self._halt(Cause.CAPACITY, f"{words}: {detail}")
 
     def _halt(self, cause: Cause, words: str) -> NoReturn:
         name = self._provider.spec.name

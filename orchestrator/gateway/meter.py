@@ -12,7 +12,7 @@ from pathlib import Path
 
 from orchestrator.gateway.account import Account
 from orchestrator.gateway.clock import Clock, Stopwatch
-from orchestrator.gateway.failures import CAPS, Cause, Halt
+from orchestrator.gateway.failures import Cause, Halt
 from orchestrator.gateway.ledger import Entry, Progress, Totals, add_up
 from orchestrator.gateway.provider import Provider
 from orchestrator.gateway.settings import Access, GatewaySpec, Role
@@ -93,7 +93,7 @@ class Meter:
             self.halt = halt
             self.halted.set()
 
-    def forget_cap(self) -> None:
-        if self.halt and self.halt.cause in CAPS:
-            self.halt = None
-            self.halted.clear()
+    def resume(self) -> None:
+        """What stopped the agent does not stop its grader."""
+        self.halt = None
+        self.halted.clear()

@@ -7,6 +7,8 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
+from functools import cache
+from pathlib import Path
 
 import aiohttp
 
@@ -46,9 +48,7 @@ class Provider:
         self.redactor = Redactor(read_secrets([spec], environ))
         self._headers = _own_headers(spec, environ)
         self._proxy = environ[spec.proxy_env].strip() if spec.proxy_env else spec.proxy
-        context = ssl.create_default_context()
-        if spec.ca_file:
-            context.load_verify_locations(spec.ca_file)
+        context = _trust(spec.ca_file)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=context, keepalive_timeout=_KEEP_CONNECTION_S),
             timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT_S, sock_read=spec.timeout_s),
@@ -101,6 +101,14 @@ class Provider:
 
     def _describe(self, error: Exception) -> str:
         return self.redactor.text(str(error) or type(error).__name__)
+
+
+@cache
+def _trust(ca_file: Path | None) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    if ca_file:
+        context.load_verify_locations(ca_file)
+    return context
 
 
 def _own_headers(spec: ProviderSpec, environ: Mapping[str, str]) -> dict[str, str]:

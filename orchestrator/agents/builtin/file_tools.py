@@ -1,0 +1,72 @@
+"""The file tools' program. It is sent to the sandbox as source, and uses only the standard library."""
+
+import base64
+import json
+import os
+import sys
+
+_MAX_CHARACTERS = 100_000
+_MAX_LISTED = 1000
+_MAX_IMAGE_BYTES = 3_700_000  # 5 MB as base64, which is Anthropic's limit
+_IMAGES = {
+    b"\x89PNG\r\n": "image/png",
+    b"\xff\xd8\xff": "image/jpeg",
+    b"GIF87a": "image/gif",
+    b"GIF89a": "image/gif",
+}
+
+
+def list_files(path: str = ".") -> str:
+    os.listdir(path)  # os.walk is silent about a missing folder
+    lines = []
+    for top, folders, files in os.walk(path):
+        folders[:] = sorted(set(folders) - {".git"})
+        lines += [os.path.normpath(f"{top}/{name}") + "/" for name in folders]
+        lines += [os.path.normpath(f"{top}/{name}") for name in sorted(files)]
+        if len(lines) > _MAX_LISTED:
+            return "\n".join([*sorted(lines[:_MAX_LISTED]), "[more not shown; list a subfolder]"])
+    return "\n".join(sorted(lines)) or "[empty]"
+
+
+def read_file(path: str, offset: int = 0) -> str | dict[str, str]:
+    with open(_regular(path), "rb") as binary:
+        start = binary.read(_MAX_IMAGE_BYTES + 1)
+    for magic, media_type in _IMAGES.items():
+        if start.startswith(magic):
+            if len(start) > _MAX_IMAGE_BYTES:
+                raise ValueError(f"the image is over {_MAX_IMAGE_BYTES:,} bytes")
+            return {"media_type": media_type, "data": base64.b64encode(start).decode()}
+    with open(path, encoding="utf-8", errors="replace", newline="") as file:
+        file.read(max(offset, 0))
+        text = file.read(_MAX_CHARACTERS)
+        return f"{text}\n[more from offset {offset + len(text)}]" if file.read(1) else text or "[empty]"
+
+
+def write_file(path: str, content: str) -> str:
+    data = content.encode(errors="surrogateescape")
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    with open(_regular(path), "wb") as file:
+        file.write(data)
+    return f"Wrote {len(data):,} bytes to {path}"
+
+
+def edit_file(path: str, old: str, new: str) -> str:
+    with open(_regular(path), encoding="utf-8", errors="surrogateescape", newline="") as file:
+        text = file.read()
+    if text.count(old) != 1:
+        raise ValueError(f"`old` occurs {text.count(old)} times; it must occur once")
+    return write_file(path, text.replace(old, new))
+
+
+def _regular(path: str) -> str:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise ValueError(f"{path} is not a file")
+    return path
+
+
+if __name__ == "__main__":
+    name, arguments = json.load(sys.stdin)
+    try:
+        json.dump(globals()[name](**arguments), sys.stdout)
+    except (OSError, ValueError, OverflowError) as error:
+        sys.exit(str(error))

@@ -1,0 +1,73 @@
+"""Ask the model, run the tools that it calls, and stop when it calls none."""
+
+from __future__ import annotations
+
+import json
+from contextlib import AsyncExitStack
+from dataclasses import replace
+
+from orchestrator.agents.builtin.conversations import CONVERSATIONS, Conversation, ToolCall
+from orchestrator.agents.builtin.tools import Result, Tool, mcp_tools, sandbox_tools
+from orchestrator.agents.connect import http_client, innermost, mcp_client
+from orchestrator.agents.stage import Stage
+from orchestrator.units import one_line
+from sandboxes.backend import WHOLE_FOLDER
+
+
+async def run(stage: Stage) -> None:
+    access = stage.spec.gateway.agent
+    assert access is not None and stage.gateway is not None
+    try:
+        async with AsyncExitStack() as stack:
+            tools = sandbox_tools(stage)
+            for name, door in stage.mcp_servers.items():
+                tools += await mcp_tools(name, await stack.enter_async_context(mcp_client(door)))
+            http = await stack.enter_async_context(http_client(stage.gateway))
+            conversation = CONVERSATIONS[access.provider.wire](stage, http, _system_prompt(stage), tools)
+            await _converse(stage, conversation, {tool.name: tool for tool in tools})
+    except ExceptionGroup as group:
+        raise innermost(group) from None
+
+
+async def _converse(stage: Stage, conversation: Conversation, tools: dict[str, Tool]) -> None:
+    while True:
+        turn = await conversation.ask()
+        _log(stage, "model", turn.text)
+        if not turn.calls:
+            return
+        results = []
+        for call in turn.calls:
+            _log(stage, "call", f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}")
+            result = await _use(call, tools, conversation.was_cut and call is turn.calls[-1])
+            _log(stage, "error" if result.is_error else "result", result.text)
+            # A file's name may hold bytes that are not UTF-8, which no API accepts.
+            results.append((call, replace(result, text=result.text.encode(errors="replace").decode())))
+        conversation.add_results(results)
+
+
+async def _use(call: ToolCall, tools: dict[str, Tool], is_cut: bool) -> Result:
+    if is_cut:
+        return Result("This call was cut off by the output limit, and was not run.", is_error=True)
+    if call.name not in tools:
+        return Result(f"There is no tool {call.name}. The tools are: {', '.join(tools)}", is_error=True)
+    if call.arguments is None:
+        return Result("The arguments are not a JSON object.", is_error=True)
+    return await tools[call.name].run(call.arguments)
+
+
+def _system_prompt(stage: Stage) -> str:
+    writable = stage.spec.task.writable
+    limit = (
+        ""
+        if writable == WHOLE_FOLDER
+        else f" In it you can write only to: {', '.join(writable) or 'nothing'}."
+    )
+    return (
+        f"Do the task with the tools that you have. Your working folder is {stage.sandbox.layout.work}.{limit} "
+        "There is no network. When you have finished, answer without calling a tool."
+    )
+
+
+def _log(stage: Stage, kind: str, text: str) -> None:
+    if text:
+        stage.log.add(f"{kind}: {one_line(text, 500)}\n".encode())

@@ -1,0 +1,39 @@
+"""Waiting on several things, one of which may be a sandbox that goes away."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
+
+from sandboxes.backend import Ending
+from sandboxes.errors import GuestLost
+from sandboxes.sandbox import Sandbox
+
+
+class SandboxLost(Exception):
+    def __init__(self, whose: str, ending: Ending) -> None:
+        super().__init__(f"the sandbox of {whose} ended: {ending.detail}")
+        self.is_our_fault = ending.outside
+
+
+@asynccontextmanager
+async def watched(sandbox: Sandbox, whose: str) -> AsyncIterator[None]:
+    """Asks the backend why a guest was lost, while it still knows."""
+    try:
+        yield
+    except GuestLost:
+        raise SandboxLost(whose, await sandbox.ending()) from None
+
+
+async def first_of(*waits: Awaitable[object]) -> None:
+    """Wait for one, and cancel the rest. If that one raised, so does this."""
+    tasks = [asyncio.ensure_future(wait) for wait in waits]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()

@@ -1,0 +1,50 @@
+"""Reads the reward file that a grader wrote. Anything doubtful is an error, never 0."""
+
+from __future__ import annotations
+
+import json
+import math
+from pathlib import Path
+
+from orchestrator.units import one_line
+
+_MAX_BYTES = 1 << 20
+
+
+class GraderFailed(Exception):
+    pass
+
+
+def read_rewards(folder: Path) -> dict[str, float]:
+    for name in ("reward.json", "reward.txt"):
+        if (path := folder / name).exists():
+            if not path.is_file() or path.stat().st_size > _MAX_BYTES:
+                raise GraderFailed(f"its {name} is not a small file")
+            if not (text := path.read_text(encoding="utf-8-sig", errors="replace").strip()):
+                raise GraderFailed(f"its {name} is empty")
+            return _from_json(text) if name == "reward.json" else {"reward": _from_text(text)}
+    raise GraderFailed("it wrote neither reward.txt nor reward.json in $LOGS_DIR/verifier")
+
+
+def _from_text(text: str) -> float:
+    try:
+        if math.isfinite(reward := float(text)):
+            return reward
+    except ValueError:
+        pass
+    raise GraderFailed(f"its reward.txt holds `{one_line(text, 40)}`, not one finite number")
+
+
+def _from_json(text: str) -> dict[str, float]:
+    try:
+        rewards = json.loads(text, parse_int=float)
+    except (ValueError, RecursionError):
+        raise GraderFailed("its reward.json is not JSON") from None
+    if not isinstance(rewards, dict) or not rewards:
+        raise GraderFailed("its reward.json is not an object with a number in it")
+    for key, value in rewards.items():
+        if not isinstance(value, float) or not math.isfinite(value) or not key.isprintable():
+            raise GraderFailed(
+                f"in its reward.json, `{one_line(key, 40)}` is not a name with a finite number"
+            )
+    return rewards
