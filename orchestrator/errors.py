@@ -1,5 +1,7 @@
 """Errors that the command shows as a message, not a traceback."""
 
+INTERRUPTED = 130
+
 
 class OrchestratorError(Exception):
     exit_code = 1

@@ -13,6 +13,7 @@ from leakscan.match import Needle
 from leakscan.report import Report, Unread
 from orchestrator.attempt.scanning import Scanner
 from orchestrator.attempt.spec import TaskSpec
+from orchestrator.gateway.ledger import ledger_text
 from orchestrator.gateway.meter import Meter
 from orchestrator.gateway.secrets import Redactor
 from orchestrator.gateway.settings import Role
@@ -69,8 +70,7 @@ class Evidence:
 
     async def seal(self, meter: Meter) -> None:
         """Scan what services and graders wrote, which may hold canaries but no key, and write the reports."""
-        lines = (entry.model_dump_json(exclude_defaults=True) + "\n" for entry in meter.entries)
-        (self.folder / "ledger.jsonl").write_text("".join(lines), encoding="utf-8")
+        (self.folder / "ledger.jsonl").write_text(ledger_text(meter.entries), encoding="utf-8")
         if self.report is not None:
             others = sorted(set(os.listdir(self.folder)) - {*_AGENTS_OWN, "ledger.jsonl", "probes.json"})
             if self._keys and others:

@@ -50,10 +50,16 @@ class Try:
         self._run: AgentRun | None = None
         self._is_past_agent = False
         self._cancelled = asyncio.Event()
+        self._interruption = NotCounted("void", "the sweep was interrupted", "cancelled")
 
     def cancel(self) -> None:
         """End it as void. A try whose agent has finished gets a little time to be graded."""
         asyncio.get_running_loop().call_later(_GRADING_GRACE_S * self._is_past_agent, self._cancelled.set)
+
+    def abandon(self, reason: str) -> None:
+        """End it at once, as lost."""
+        self._interruption = NotCounted("void", reason, "lost")
+        self._cancelled.set()
 
     async def run(self) -> Outcome:
         async with self._host.providers(self._spec) as providers:
@@ -162,7 +168,7 @@ class Try:
             cancelled.cancel()
             await asyncio.wait([living])
         if living.cancelled():
-            return NotCounted("void", "the sweep was interrupted", "cancelled")
+            return self._interruption
         if (error := living.exception()) is None:
             return None
         if isinstance(error, CannotStart):
@@ -177,7 +183,7 @@ class Try:
         if evidence.report is None and (run or (evidence.folder / "services").exists()):
             await self._scan(meter)
         await evidence.seal(meter)
-        outcome.totals, outcome.capacity_wait_seconds = meter.totals, round(meter.clock.waited_s(), 3)
+        outcome.totals, outcome.capacity_wait_seconds = meter.totals, round(meter.clock.capacity_wait_s, 3)
         if run:
             outcome.stop, outcome.seconds = (ending and ending.stop) or run.stop, round(run.seconds, 3)
             outcome.notes += [f"the agent failed: {run.failure}"] if run.failure else []

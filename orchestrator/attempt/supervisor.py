@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -65,7 +65,7 @@ async def set_stage(spec: TrySpec, sandbox: Sandbox, gateway: Gateway) -> tuple[
     return stage, doors
 
 
-def _effort(spec: TrySpec) -> Mapping[str, str]:
+def _effort(spec: TrySpec) -> dict[str, str]:
     return {"ATTEMPT_EFFORT": spec.agent.effort} if spec.agent.effort else {}
 
 

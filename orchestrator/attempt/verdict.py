@@ -49,7 +49,7 @@ def check_first_call(entries: Sequence[Entry]) -> None:
 
 
 def explain(error: BaseException, has_acted: bool) -> NotCounted:
-    """`has_acted`: the model has answered, so it may have caused this, and must not gain a fresh try by it."""
+    """`has_acted`: the model has answered, so it may have caused this, and must gain no fresh try."""
     match error:
         case NotCounted():
             return error

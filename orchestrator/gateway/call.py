@@ -86,19 +86,16 @@ class Call:
 
     async def forward(self) -> Reply:
         self._caller.transcript.add_request(self._number, self._caller.role, self._wire, self._request)
-        clock, retry = self._meter.clock, self._meter.retry
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type((_NoCapacity, _LimitTooHigh)),
             wait=self._pause_s,
-            stop=lambda state: (
-                isinstance(_error(state), _NoCapacity) and clock.waited_s() >= retry.capacity_wait_s
-            ),
+            stop=lambda state: isinstance(_error(state), _NoCapacity) and self._meter.wait_left_s <= 0,
             reraise=True,
         )
         try:
             reply: Reply = await retrying(self._ask)
         except _NoCapacity as error:
-            reason = f"had no capacity within {show_duration(retry.capacity_wait_s)}: {error}"
+            reason = f"had no capacity after {show_duration(self._meter.clock.capacity_wait_s)}: {error}"
             self._halt(Cause.CAPACITY, reason)
         finally:
             if self._wait:
@@ -114,7 +111,7 @@ class Call:
         first_s = retry.first_pause_s
         jittered_s = tenacity.wait_random_exponential(first_s, _LONGEST_PAUSE_S, min=first_s / 2)(state)
         pause_s = max(jittered_s, (error.retry_after_s or 0) + jittered_s / 10)
-        return max(0, min(pause_s, retry.capacity_wait_s - self._meter.clock.waited_s()))
+        return max(0, min(pause_s, self._meter.wait_left_s))
 
     def _check_still_allowed(self) -> None:
         stopwatch = self._caller.stopwatch
@@ -127,7 +124,8 @@ class Call:
         self._check_still_allowed()
         if self._hold:
             # Journalled first, so that a crash cannot lose a cost, and nothing is spent without a driver.
-            await self._meter.report()
+            with self._meter.clock.held_up():
+                await self._meter.report()
             self._check_still_allowed()
         body = self._wire.outgoing(self._request.body, self._limit, self._provider.spec.is_vendor)
         self._started, self.is_at_provider = time.monotonic(), True

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 _RECHECK_S = 0.1
 
 
-@dataclass
+@dataclass(eq=False)
 class Wait:
     start: float
     end: float | None = None
@@ -19,23 +21,43 @@ class Clock:
     """One try's waits. Parallel calls that wait at the same time count once."""
 
     def __init__(self) -> None:
-        self._waits: list[Wait] = []
+        self._for_capacity: list[Wait] = []
+        self._for_us: list[Wait] = []
 
     def begin_wait(self, start: float) -> Wait:
-        self._waits.append(wait := Wait(start))
+        self._for_capacity.append(wait := Wait(start))
         return wait
+
+    @contextmanager
+    def held_up(self) -> Iterator[None]:
+        """Around a wait for the driver, which is no more the agent's doing than an outage is."""
+        self._for_us.append(wait := Wait(time.monotonic()))
+        try:
+            yield
+        finally:
+            wait.end = time.monotonic()
+            if wait.end - wait.start < _RECHECK_S:
+                self._for_us.remove(wait)
 
     @property
     def is_waiting(self) -> bool:
-        return any(wait.end is None for wait in self._waits)
+        return any(wait.end is None for wait in self._for_capacity + self._for_us)
 
-    def waited_s(self, since: float = 0.0) -> float:
-        total, reached, now = 0.0, since, time.monotonic()
-        for wait in sorted(self._waits, key=lambda wait: wait.start):
-            end = now if wait.end is None else wait.end
-            total += max(0.0, end - max(wait.start, reached))
-            reached = max(reached, end)
-        return total
+    @property
+    def capacity_wait_s(self) -> float:
+        return _covered_s(self._for_capacity, 0.0)
+
+    def excused_s(self, since: float) -> float:
+        return _covered_s(self._for_capacity + self._for_us, since)
+
+
+def _covered_s(waits: list[Wait], since: float) -> float:
+    total, reached, now = 0.0, since, time.monotonic()
+    for wait in sorted(waits, key=lambda wait: wait.start):
+        end = now if wait.end is None else wait.end
+        total += max(0.0, end - max(wait.start, reached))
+        reached = max(reached, end)
+    return total
 
 
 class Stopwatch:
@@ -45,7 +67,7 @@ class Stopwatch:
 
     @property
     def elapsed_s(self) -> float:
-        return max(0.0, time.monotonic() - self._start - self._clock.waited_s(self._start))
+        return max(0.0, time.monotonic() - self._start - self._clock.excused_s(self._start))
 
     @property
     def is_over(self) -> bool:

@@ -70,6 +70,14 @@ class Totals(BaseModel):
         if entry.column:
             self.charge(entry.column, entry.dollars, entry.estimated)
 
+    def merge(self, other: Totals) -> None:
+        self.turns += other.turns
+        self.refusals += other.refusals
+        self.shortened_calls += other.shortened_calls
+        self.simulated |= other.simulated
+        for column, dollars in other.spend.items():
+            self.charge(column, dollars, other.estimated)
+
     def charge(self, column: Column, dollars: Decimal | None, estimated: bool) -> None:
         self.spend[column] = add_up((self.spend[column], dollars))
         self.estimated |= estimated and dollars is not None
@@ -90,3 +98,7 @@ def add_up(amounts: Iterable[Decimal | None]) -> Decimal | None:
             return None
         total += amount
     return total
+
+
+def ledger_text(entries: Iterable[Entry]) -> str:
+    return "".join(entry.model_dump_json() + "\n" for entry in entries)

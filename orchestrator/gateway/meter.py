@@ -64,6 +64,13 @@ class Meter:
                 transcript = Transcript(folder / transcript_name(role), provider.redactor)
                 self.callers[role] = Caller(role, access, provider, account, transcript)
 
+    @property
+    def wait_left_s(self) -> float:
+        limit_s = self.retry.first_answer_wait_s
+        if limit_s is None or any(entry.outcome == "answered" for entry in self.entries):
+            limit_s = self.retry.capacity_wait_s
+        return limit_s - self.clock.capacity_wait_s
+
     def record(self, entry: Entry) -> None:
         self.totals.add(entry)
         if entry.outcome != "refused" or self.totals.refusals <= _MAX_LISTED_REFUSALS:

@@ -32,6 +32,7 @@ class Retry:
     capacity_wait_s: float
     dollars: Decimal | None = None
     first_pause_s: float = 0.5
+    first_answer_wait_s: float | None = None  # in an outage: a shorter wait, until a call is answered
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,7 @@ def _responses(said: Said) -> Rendered:
         items.append((call | {"name": said.call, "arguments": arguments}, {"arguments": ""}, [change]))
     head: Json = {"id": f"resp_{said.id}", "object": "response", "created_at": int(time.time())}
     head |= {"model": said.model, "status": "in_progress", "output": []}
-    body = head | {
+    body: Json = head | {
         "status": "incomplete" if said.is_cut else "completed",
         "incomplete_details": {"reason": "max_output_tokens"} if said.is_cut else None,
         "output": [item | {"status": "completed"} for item, _, _ in items],

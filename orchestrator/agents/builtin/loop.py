@@ -63,7 +63,7 @@ def _system_prompt(stage: Stage) -> str:
         else f" In it you can write only to: {', '.join(writable) or 'nothing'}."
     )
     return (
-        f"Do the task with the tools that you have. Your working folder is {stage.sandbox.layout.work}.{limit} "
+        f"Do the task with your tools. Your working folder is {stage.sandbox.layout.work}.{limit} "
         "There is no network. When you have finished, answer without calling a tool."
     )
 

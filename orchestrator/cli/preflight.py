@@ -1,0 +1,132 @@
+"""What is checked, shown and asked before a sweep starts."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+
+from rich.console import Console
+
+from leakscan.match import Matcher, Needle
+from leakscan.scan import scan
+from orchestrator.config.plan import Plan
+from orchestrator.errors import BadInput, OrchestratorError
+from orchestrator.gateway.secrets import Redactor, read_secrets
+from orchestrator.gateway.settings import Caps
+from orchestrator.scheduler.resume import Remaining
+from orchestrator.units import show_count, show_dollars, show_duration
+from sandboxes.backend import Health
+from sandboxes.registry import BACKENDS
+
+
+def check_tasks(plan: Plan, out: Path) -> None:
+    """Nothing that goes into a sandbox may hold a key, a canary or earlier results."""
+    secrets = read_secrets(plan.providers.in_use.values(), os.environ)
+    keys = [Needle("key", name, value) for name, value in secrets.items()]
+    tasks = {(cell.spec.task.name, cell.spec.task.setup): cell.spec.task for cell in plan.cells}.values()
+    for snapshot in plan.snapshots.taken.values():
+        if out.resolve().is_relative_to(snapshot.origin.resolve()):
+            raise BadInput(
+                f"{out} lies in {snapshot.origin}, which goes into sandboxes. Choose another --out"
+            )
+        canaries = {text for task in tasks if task.workspace == snapshot.folder for text in task.canaries}
+        if needles := [*keys, *(Needle("canary", "a canary", text) for text in canaries)]:
+            for finding in scan(snapshot.folder, os.listdir(snapshot.folder), needles).findings:
+                place = Redactor(secrets).text(str(snapshot.origin / finding.path))
+                raise BadInput(f"{place}: holds {_what(finding.kind, finding.label)}. Remove it from there")
+    for task in tasks:
+        needles = [*keys, *(Needle("canary", "a canary", text) for text in task.canaries)]
+        for needle, _ in Matcher(needles).search([f"{task.prompt} {task.env}".encode()]):
+            raise BadInput(
+                f"{task.origin}: its prompt or env holds {_what(needle.kind, needle.label)}. Remove it"
+            )
+
+
+def _what(kind: str, label: str) -> str:
+    return f"the value of {label}, which no sandbox may hold" if kind == "key" else "a canary of the task"
+
+
+def choose_sandboxes(plan: Plan, scratch: Path) -> dict[str, str]:
+    """The backend for each choice in the plan. Each has started a real sandbox."""
+    chosen = {}
+    for choice in {cell.spec.sandbox for cell in plan.cells}:
+        problems = []
+        for name in BACKENDS if choice == "auto" else [choice]:
+            if (health := asyncio.run(BACKENDS[name](scratch).health())).usable:
+                chosen[choice] = name
+                break
+            problems.append(describe_problem(name, health))
+        else:
+            raise BadInput(
+                "\n".join(["no sandbox works on this machine, and no agent runs without one.", *problems])
+            )
+    return chosen
+
+
+def describe_problem(name: str, health: Health) -> str:
+    return f"{name}: {health.detail}" + (f"\n{health.fix}" if health.fix else "")
+
+
+def show_plan(console: Console, plan: Plan, remaining: Remaining, out: Path, in_detail: bool) -> None:
+    tasks = {cell.spec.task.name for cell in plan.cells}
+    setups = {cell.spec.task.setup for cell in plan.cells}
+    sizes = [
+        show_count(len(items), noun)
+        for items, noun in ((tasks, "task"), (plan.sweep.models, "model"), (setups, "setup"))
+    ]
+    lines = [f"{plan.name}: {show_count(remaining.planned, 'attempt')} ({', '.join(sizes)}), into {out}"]
+    if done := remaining.planned - len(remaining.jobs):
+        lines.append(f"Resuming: {done:,} done, {len(remaining.jobs):,} to make.")
+    if in_detail:
+        counts = Counter(job.attempt.model for job in remaining.jobs)
+        for entry in plan.sweep.models:
+            cells = [cell for cell in plan.cells if cell.model == entry.name]
+            caps = " or ".join(dict.fromkeys(_show_caps(cell.spec.gateway.caps) for cell in cells))
+            what = cells[0].spec.agent.kind + (f", {entry.model}" if cells[0].spec.gateway.agent else "")
+            what += ", simulated" if cells[0].identity["simulated"] else ""
+            lines.append(f"  {entry.name} ({what}): {show_count(counts[entry.name], 'attempt')}; caps {caps}")
+    for line in (*lines, *(f"Note: {note}." for note in remaining.notes), _describe_cost(plan, remaining)):
+        console.print(line, soft_wrap=True)
+
+
+def _show_caps(caps: Caps) -> str:
+    turns = "no turn cap" if caps.turns is None else show_count(caps.turns, "turn")
+    time = "no time cap" if caps.time_s is None else show_duration(caps.time_s)
+    return f"{turns}, {time}, {'no dollar cap' if caps.dollars is None else show_dollars(caps.dollars)}"
+
+
+def _describe_cost(plan: Plan, remaining: Remaining) -> str:
+    tries = plan.sweep.retry.tries
+    once, most = remaining.worst_case(1), remaining.worst_case(tries)
+    if most is None:
+        return "Worst-case cost: unbounded, since a dollar cap or allowance is null."
+    if not _real_providers(remaining):
+        return "Worst-case cost: $0.00. No real provider is called."
+    if most == once:
+        return f"Worst-case cost: {show_dollars(most)}."
+    return f"Worst-case cost: {show_dollars(most)} with {tries} tries each; {show_dollars(once)} if none is void."
+
+
+def _real_providers(remaining: Remaining) -> dict[str, bool]:
+    """Whether each is on loopback."""
+    providers = (provider for job in remaining.jobs for provider in job.cell.spec.gateway.providers)
+    return {provider.name: provider.is_on_loopback for provider in providers if not provider.is_rehearsal}
+
+
+def confirm(console: Console, remaining: Remaining) -> None:
+    if not (providers := _real_providers(remaining)):
+        return
+    if sys.stdin is not None and sys.stdin.isatty():
+        try:
+            answer = console.input(f"Spend up to that with {', '.join(providers)}? [y/N] ", markup=False)
+        except EOFError:
+            answer = ""
+        if answer.strip().lower() not in ("y", "yes"):
+            raise OrchestratorError("nothing was started")
+    elif not all(providers.values()):
+        raise BadInput(
+            "this sweep spends real money, and there is no terminal to ask on. Add --yes to start it"
+        )

@@ -1,0 +1,27 @@
+"""Consoles that show text as text."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+if TYPE_CHECKING:
+    from orchestrator.report.results import Results
+
+_PIPED_WIDTH = 10_000  # nothing is wrapped in a log
+
+
+def new_console(stderr: bool = False) -> Console:
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPED_WIDTH
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def show_results(console: Console, results: Results) -> None:
+    from orchestrator.report import table
+
+    console.print(table.to_terminal(results))
+    console.print()
+    for note in table.footnotes(results):
+        console.print(note, soft_wrap=True)

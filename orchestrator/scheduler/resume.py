@@ -1,0 +1,102 @@
+"""Compares a plan with what a store already holds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from importlib import metadata
+from pathlib import Path
+
+from orchestrator.config.plan import Plan
+from orchestrator.errors import BadInput
+from orchestrator.gateway.ledger import add_up
+from orchestrator.scheduler.schedule import Job
+from orchestrator.store.reader import Store
+from orchestrator.store.records import Epoch, Record
+from orchestrator.units import show_count
+
+_HASHED = ("prompt", "environment", "solution", "rehearsal script")
+_MAX_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Remaining:
+    jobs: list[Job]
+    planned: int
+    budget_left: Decimal | None
+    notes: list[str]
+
+    def placed(self, sandboxes: dict[str, str], out: Path) -> Remaining:
+        """`sandboxes` gives the backend for each choice in the sweep file."""
+        cells = {
+            cell: replace(cell, spec=replace(cell.spec, sandbox=sandboxes[cell.spec.sandbox], out=out))
+            for cell in {job.cell for job in self.jobs}
+        }
+        return replace(self, jobs=[Job(job.attempt, cells[job.cell]) for job in self.jobs])
+
+    def worst_case(self, tries: int) -> Decimal | None:
+        """The most that real providers can bill if every attempt takes `tries` tries."""
+        gateways = [job.cell.spec.gateway for job in self.jobs]
+        real = [each for each in gateways if not all(provider.is_rehearsal for provider in each.providers)]
+        once = add_up(gateway.worst_case_dollars for gateway in real)
+        if once is None or self.budget_left is None:
+            return once and once * tries
+        return max(Decimal(0), min(once * tries, self.budget_left))
+
+
+def find_remaining(plan: Plan, store: Store, records: list[Record]) -> Remaining:
+    """Raises BadInput if the store holds results that the plan would make otherwise."""
+    cells = {(cell.spec.task.name, cell.model, cell.spec.task.setup): cell for cell in plan.cells}
+    changes, other_grader = {}, 0
+    settled = [record for record in records if record.outcome.settled]
+    for start in (record.start for record in settled):
+        key = (start.attempt.task, start.attempt.model, start.attempt.setup)
+        if (cell := cells.get(key)) is None:
+            continue
+        other_grader += start.grader_hash != cell.grader_hash
+        changed = [
+            name if name in _HASHED else f"{name} ({start.identity.get(name)} to {value})"
+            for name, value in cell.identity.items()
+            if start.identity.get(name) != value
+        ]
+        if changed:
+            changes[key] = f"  {' / '.join(key)}: {', '.join(changed)}"
+    if changes:
+        listed = "\n".join(list(changes.values())[:_MAX_LISTED])
+        raise BadInput(
+            f"{store.root} holds results that were made otherwise. Changed since:\n{listed}\n"
+            "Undo the change, or choose another --out. Nothing was deleted"
+        )
+    done = {record.start.attempt.id for record in settled}
+    attempts = list(plan.attempts())
+    jobs = [Job(attempt, cell) for attempt, cell in attempts if attempt.id not in done]
+    notes = []
+    if other_grader:
+        notes.append(f"a grader has changed since {show_count(other_grader, 'try')}; their rewards stand")
+    return Remaining(jobs, len(attempts), _budget_left(plan, store, records), notes)
+
+
+def _budget_left(plan: Plan, store: Store, records: list[Record]) -> Decimal | None:
+    if plan.sweep.budget is None:
+        return None
+    if (spent := add_up(record.outcome.totals.dollars for record in records)) is None:
+        fix = "Remove `budget`, or choose another --out"
+        raise BadInput(f"{store.root} holds tries of unknown cost, so the budget cannot hold. {fix}")
+    return plan.sweep.budget - spent
+
+
+def describe_epoch(plan: Plan) -> Epoch:
+    gateways = {cell.model: cell.spec.gateway for cell in plan.cells}
+    support = plan.cells[0].spec.gateway.support
+    sweep = plan.sweep
+    return Epoch(
+        version=metadata.version("orchestrate"),
+        name=plan.name,
+        models=[entry.name for entry in sweep.models],
+        setups=list(dict.fromkeys(setup for entry in sweep.models for setup in entry.setups or sweep.setups)),
+        simulated_models=sorted({cell.model for cell in plan.cells if cell.identity["simulated"]}),
+        budget=sweep.budget,
+        prices={name: gateway.agent.prices for name, gateway in gateways.items() if gateway.agent},
+        support_prices=support.prices if support else {},
+        attempts=[attempt for attempt, _ in plan.attempts()],
+    )

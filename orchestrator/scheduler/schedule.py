@@ -1,0 +1,166 @@
+"""The driver's decisions: what starts next, what is made again, and what fits the budget."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from decimal import Decimal
+
+from orchestrator.attempt.spec import TrySpec
+from orchestrator.config.plan import Cell
+from orchestrator.gateway.failures import FAULTS, Cause, Halt
+from orchestrator.gateway.ledger import Entry
+from orchestrator.store.records import Attempt, Outcome
+from orchestrator.units import show_count, show_dollars, show_duration
+
+_RECENT_WEIGHT = 0.1  # of the newest call, in a provider's refusal rate
+# After an outage has outlasted every wait, this many tries ask once each, in case it concerned only some.
+_LAST_CHANCES = 30
+
+
+@dataclass(eq=False)
+class Job:
+    attempt: Attempt
+    cell: Cell
+    tries: int = 0  # in this run
+
+    @property
+    def provider(self) -> str | None:
+        providers = self.cell.spec.gateway.providers
+        return providers[0].name if providers else None
+
+    @property
+    def worst_case(self) -> Decimal:
+        return self.cell.spec.gateway.worst_case_dollars or Decimal(0)
+
+
+@dataclass
+class _Health:
+    refusal_rate: float = 0.0
+    down_since: float | None = None
+    chances_used: int = 0
+
+
+class Schedule:
+    def __init__(
+        self,
+        jobs: Iterable[Job],
+        concurrency: int,
+        tries: int,
+        budget_left: Decimal | None = None,
+        now: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.running: set[Job] = set()
+        self.messages: list[str] = []  # each is said once, for the caller to show
+        self._concurrency, self._tries, self._budget_left, self._now = concurrency, tries, budget_left, now
+        self._lanes: defaultdict[str, deque[Job]] = defaultdict(deque)
+        self._health: defaultdict[str | None, _Health] = defaultdict(_Health)
+        self._started: Counter[str] = Counter()
+        self._stopped: set[tuple[str | None, str | None]] = set()  # (provider, one model or None for all)
+        self._is_over_budget = False
+        for job in jobs:
+            self._lanes[job.attempt.model].append(job)
+
+    @property
+    def waiting(self) -> int:
+        return sum(map(len, self._lanes.values()))
+
+    def take(self) -> tuple[Job, TrySpec] | None:
+        """The next try to start, if one may start now."""
+        if len(self.running) >= self._concurrency:
+            return None
+        busy = Counter(job.provider for job in self.running)
+        heads = [job for lane in self._lanes.values() if (job := self._head(lane))]
+        # The provider with the fewest tries goes first, so that a slow one cannot take every place.
+        for job in sorted(heads, key=lambda job: (busy[job.provider], self._started[job.attempt.model])):
+            if busy[job.provider] < self._window(job) and self._fits(job, self.running):
+                self._lanes[job.attempt.model].popleft()
+                self._started[job.attempt.model] += 1
+                self.running.add(job)
+                job.tries += 1
+                spec = job.cell.spec
+                retry = replace(spec.gateway.retry, first_answer_wait_s=self._patience_s(job))
+                return job, replace(spec, gateway=replace(spec.gateway, retry=retry))
+        return None
+
+    def observe(self, entry: Entry) -> None:
+        health = self._health[entry.provider]
+        if entry.outcome == "answered":
+            health.refusal_rate *= 1 - _RECENT_WEIGHT
+            health.down_since, health.chances_used = None, 0
+        elif entry.outcome in ("unavailable", "broken"):
+            health.refusal_rate += _RECENT_WEIGHT * (1 - health.refusal_rate)
+            health.down_since = self._now() if health.down_since is None else health.down_since
+
+    def finish(self, job: Job, outcome: Outcome, halt: Halt | None) -> bool:
+        """Whether the attempt will be made again in this run."""
+        self.running.remove(job)
+        if self._budget_left is not None:
+            cost = outcome.totals.dollars
+            self._budget_left -= job.worst_case if cost is None else cost
+        if halt and halt.cause in FAULTS:
+            model = halt.model if halt.cause == Cause.MODEL else None
+            self._stop(halt.provider, model, halt.reason.rstrip("."), "Fix that")
+        elif halt and halt.cause == Cause.CAPACITY and self._patience_s(job, halt.provider) == 0:
+            health = self._health[halt.provider]
+            health.chances_used += 1
+            if health.chances_used >= _LAST_CHANCES and health.down_since is not None:
+                lasted = (
+                    f"{show_duration(self._now() - health.down_since)} and {show_count(_LAST_CHANCES, 'try')}"
+                )
+                self._stop(
+                    halt.provider, None, f"provider {halt.provider} answered nothing in {lasted}", "Wait"
+                )
+        if is_again := outcome.status == "void" and job.tries < self._tries:
+            self._lanes[job.attempt.model].append(job)
+        return is_again
+
+    def _head(self, lane: deque[Job]) -> Job | None:
+        """Drops the jobs at its front that can never start."""
+        while lane and (self._is_stopped(lane[0]) or not self._fits(lane[0], ())):
+            job = lane.popleft()
+            if not self._is_stopped(job) and not self._is_over_budget:
+                self._is_over_budget = True
+                left, needed = show_dollars(max(self._budget_left or Decimal(0), Decimal(0))), job.worst_case
+                self.messages.append(
+                    f"the budget has {left} left, and one try can cost {show_dollars(needed)}. "
+                    "Raise `budget`, and run the same command again"
+                )
+        return lane[0] if lane else None
+
+    def _fits(self, job: Job, beside: Iterable[Job]) -> bool:
+        return (
+            self._budget_left is None or sum(each.worst_case for each in (job, *beside)) <= self._budget_left
+        )
+
+    def _window(self, job: Job) -> int:
+        providers = job.cell.spec.gateway.providers
+        limit = min((providers and providers[0].concurrency) or self._concurrency, self._concurrency)
+        if self._patience_s(job) == 0:
+            return limit  # these ask once and leave
+        return max(1, round(limit * (1 - self._health[job.provider].refusal_rate) ** 2))
+
+    def _patience_s(self, job: Job, provider: str | None = None) -> float | None:
+        """In an outage, how long a new try may wait for its first answer."""
+        down_since = self._health[provider or job.provider].down_since
+        if down_since is None:
+            return None
+        wait_s = job.cell.spec.gateway.retry.capacity_wait_s
+        return max(0.0, min(wait_s, self._tries * wait_s - (self._now() - down_since)))
+
+    def _is_stopped(self, job: Job) -> bool:
+        gateway = job.cell.spec.gateway
+        return any(
+            (access.provider.name, model) in self._stopped
+            for access in filter(None, (gateway.agent, gateway.support))
+            for model in (None, *access.prices)
+        )
+
+    def _stop(self, provider: str | None, model: str | None, reason: str, advice: str) -> None:
+        if not {(provider, None), (provider, model)} & self._stopped:
+            self._stopped.add((provider, model))
+            self.messages.append(
+                f"{reason}. No more tries start on it. {advice}, and run the same command again"
+            )

@@ -1,0 +1,55 @@
+"""One run's temporary folder. Its lock tells runners, and later runs, whether the driver lives."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_PREFIX, _LOCK = "orchestrate-", "driver.lock"
+_MAX_PARENT_BYTES = 18  # Ray puts Unix sockets below it, and their paths cannot exceed 107 bytes
+
+
+@contextmanager
+def open_scratch() -> Iterator[Path]:
+    parent = _parent()
+    _remove_abandoned(parent)
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+    folder.chmod(0o711)  # root's sandboxes run as nobody, and mount folders from here
+    with open(os.open(folder / "new.lock", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        (folder / "new.lock").rename(folder / _LOCK)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def private_folder(scratch: Path, name: str) -> Path:
+    (scratch / name).mkdir(0o700, exist_ok=True)
+    return scratch / name
+
+
+def wait_for_drivers_end(scratch: Path) -> None:
+    with suppress(FileNotFoundError), (scratch / _LOCK).open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+
+
+def _parent() -> Path:
+    chosen = Path(tempfile.gettempdir()).resolve()
+    is_passable = os.geteuid() != 0 or all(p.stat().st_mode & stat.S_IXOTH for p in (chosen, *chosen.parents))
+    return chosen if is_passable and len(bytes(chosen)) <= _MAX_PARENT_BYTES else Path("/tmp")
+
+
+def _remove_abandoned(parent: Path) -> None:
+    for folder in parent.glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            if folder.lstat().st_uid == os.geteuid():
+                with (folder / _LOCK).open("rb") as lock:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(folder, ignore_errors=True)
