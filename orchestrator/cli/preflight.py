@@ -107,7 +107,7 @@ def _describe_cost(plan: Plan, remaining: Remaining) -> str:
         return "Worst-case cost: $0.00. No real provider is called."
     if most == once:
         return f"Worst-case cost: {show_dollars(most)}."
-    return f"Worst-case cost: {show_dollars(most)} with {tries} tries each; {show_dollars(once)} if none is void."
+    return f"Worst-case cost: {show_dollars(most)} at {tries} tries each, {show_dollars(once)} at one."
 
 
 def _real_providers(remaining: Remaining) -> dict[str, bool]:

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from orchestrator.attempt.spec import TrySpec
 from orchestrator.gateway.failures import Halt
@@ -45,7 +46,8 @@ class Link:
             await self._handle.start(start.path, spec)
             if self._is_cancelled:
                 await self._handle.cancel()
-            await asyncio.wait([running.ending, self._polling], return_when=asyncio.FIRST_COMPLETED)
+            ends: list[asyncio.Future[Any]] = [running.ending, self._polling]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             if not running.ending.done():
                 self._polling.result()
             if isinstance(ended := running.ending.result(), Ended):

@@ -1,0 +1,3 @@
+#!/bin/bash
+set -euo pipefail
+python3 "${SOLUTION_DIR:-/solution}/solve.py"
