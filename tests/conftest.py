@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from sandboxes.registry import BACKENDS
+from tests.support.bench import Bench
+from tests.support.provider import KEY, WIRES, open_provider
 
 _health = {}
 
@@ -36,3 +38,26 @@ def backend(request, scratch):
 @pytest.fixture
 def bubblewrap(scratch):
     return require("bubblewrap", scratch)
+
+
+@pytest.fixture
+async def provider():
+    async with open_provider() as opened:
+        yield opened
+
+
+@pytest.fixture(params=WIRES)
+def wire(request):
+    return request.param
+
+
+@pytest.fixture
+def bench(tmp_path, scratch, provider, monkeypatch):
+    monkeypatch.setenv("MOCK_KEY", KEY)
+    return Bench(tmp_path, scratch, provider)
+
+
+@pytest.fixture
+def lab(bench, bubblewrap):
+    """A bench whose sweeps can run."""
+    return bench

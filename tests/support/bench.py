@@ -1,0 +1,173 @@
+"""Writes tasks and sweep files, and runs them: in this process without Ray, or as the real command."""
+
+import asyncio
+import json
+import os
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.config.plan import load_plan
+from orchestrator.report.results import load_results, to_json
+from orchestrator.scheduler.driver import Driver
+from orchestrator.scheduler.resume import describe_epoch, find_remaining
+from orchestrator.scheduler.runner import Runner
+from orchestrator.scheduler.schedule import Schedule
+from orchestrator.store.reader import Store
+from orchestrator.store.writer import open_writer
+from tests.support.provider import PRICE
+
+GRADER = 'if [ "$(cat answer)" = 42 ]; then echo 1; else echo 0; fi > "$LOGS_DIR/verifier/reward.txt"'
+# For agents, services and graders: `call()` asks the model once, and returns the status.
+CALL = """
+import json, os, sys, time, urllib.error, urllib.request
+def call(text="hello", **fields):
+    body = {"model": os.environ["ATTEMPT_MODEL"], "max_tokens": 1000} | fields
+    body["messages"] = [{"role": "user", "content": text}]
+    url, key = os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", os.environ["ANTHROPIC_API_KEY"]
+    request = urllib.request.Request(url, json.dumps(body).encode(), {"x-api-key": key})
+    try:
+        return urllib.request.urlopen(request).status
+    except urllib.error.HTTPError as error:
+        return error.code
+def answer(text=42):
+    with open("answer", "w") as file:
+        print(text, file=file)
+"""
+
+
+def python_agent(code, name="M", **fields):
+    return model(name, agent={"command": ["python3", "-c", CALL + code]}, **fields)
+
+
+def shell_agent(script, name="M", **fields):
+    return {"name": name, "agent": {"command": ["bash", "-c", script]}} | fields
+
+
+def model(name="M", wire="messages", **fields):
+    return {"name": name, "provider": wire, "model": "m", "price": PRICE} | fields
+
+
+@dataclass
+class Ran:
+    code: int
+    stdout: str
+    stderr: str
+
+
+class Notes:
+    def __init__(self):
+        self.said, self.ended = [], []
+
+    def say(self, message):
+        self.said.append(message)
+
+    def try_ended(self, record, is_made_again):
+        self.ended.append(record)
+
+    def update(self, status):
+        self.status = status
+
+
+class Bench:
+    def __init__(self, folder, scratch, provider):
+        self.folder, self.scratch, self.provider = folder, scratch, provider
+        self.file, self.out = folder / "sweep.yaml", folder / "out"
+        self.notes, self.driver = Notes(), None
+
+    def task(self, name="t", settings="", grader=GRADER, files=None, harbor=""):
+        toml = f'{harbor}\n[metadata.orchestrate]\nworkspace = "environment/workspace"\n{settings}\n'
+        contents = {
+            "task.toml": toml,
+            "instruction.md": f"Task {name}: write 42 to `answer`.\n",
+            "tests/test.sh": grader,
+            "solution/solve.sh": "echo 42 > answer",
+            "environment/workspace/input.txt": "six times seven\n",
+        }
+        for path, content in (contents | (files or {})).items():
+            place = self.folder / "tasks" / name / path
+            place.parent.mkdir(parents=True, exist_ok=True)
+            place.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return self.folder / "tasks" / name
+
+    def sweep(self, *models, **settings):
+        if not (self.folder / "tasks").exists():
+            self.task()
+        providers = {
+            wire: {
+                "api": "openai",
+                "wire": wire,
+                "base_url": self.provider.base_url(wire),
+                "api_key_env": "MOCK_KEY",
+            }
+            for wire in ("responses", "chat")
+        }
+        providers["messages"] = {"api": "anthropic", "base_url": self.provider.url, "api_key_env": "MOCK_KEY"}
+        document = {"tasks": ["tasks"], "providers": providers, "models": list(models)} | settings
+        self.file.write_text(json.dumps(document, indent=1))
+        return self
+
+    def plan(self):
+        return load_plan(self.file, Path(tempfile.mkdtemp(dir=self.scratch)))
+
+    async def run(self, new_runner=None):
+        """Every try in the store afterwards."""
+        plan, store = self.plan(), Store(self.out)
+        with open_writer(store) as writer:
+            records = store.records_with_lost()
+            remaining = find_remaining(plan, store, records).placed({"auto": "bubblewrap"}, store.root)
+            writer.begin(describe_epoch(plan))
+            sweep = plan.sweep
+            schedule = Schedule(remaining.jobs, sweep.concurrency, sweep.retry.tries, remaining.budget_left)
+            self.driver = Driver(
+                schedule, writer, records, new_runner or (lambda: Runner(self.scratch)), self.notes
+            )
+            await self.driver.run()
+        return self.tries
+
+    async def run_one(self, *models, **settings):
+        [only] = await self.sweep(*models, **settings).run()
+        return only
+
+    @property
+    def results(self):
+        return load_results(Store(self.out))
+
+    @property
+    def tries(self):
+        return json.loads(to_json(self.results))["tries"]
+
+    def read(self, made, name):
+        return (self.out / made["path"] / name).read_text()
+
+    async def start(self, *arguments, env=None, **options):
+        pipe = asyncio.subprocess.PIPE
+        options = {"stdin": asyncio.subprocess.DEVNULL, "stdout": pipe, "stderr": pipe} | options
+        return await asyncio.create_subprocess_exec(
+            *(
+                sys.executable,
+                "-m",
+                "orchestrator",
+                *map(str, arguments or ("sweep", self.file, "--out", self.out)),
+            ),
+            cwd=self.folder,
+            env=os.environ | (env or {}),
+            start_new_session=True,
+            **options,
+        )
+
+    async def command(self, *arguments, **options):
+        return await finish(await self.start(*arguments, **options))
+
+
+async def finish(process):
+    stdout, stderr = await process.communicate()
+    assert b"Traceback" not in stdout + stderr, stderr.decode()
+    return Ran(process.returncode, stdout.decode(), stderr.decode())
+
+
+async def until(condition, timeout_s=120):
+    async with asyncio.timeout(timeout_s):
+        while not condition():
+            await asyncio.sleep(0.02)
