@@ -72,8 +72,8 @@ class Driver:
                 done, _ = await asyncio.wait(
                     self._tasks, timeout=_REFRESH_S, return_when=asyncio.FIRST_COMPLETED
                 )
-                self._tasks -= done
                 for task in done:
+                    self._tasks.remove(task)
                     task.result()
         finally:
             for task in self._tasks:

@@ -10,16 +10,17 @@ import importlib
 import logging
 import os
 import secrets
-import shutil
 import threading
-import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from orchestrator.attempt.spec import TrySpec
 from orchestrator.errors import OrchestratorError
+from orchestrator.scheduler.janitor import janitor
 from orchestrator.scheduler.messages import LEASE_S, Event, RunnerHandle, RunnerLost
 from orchestrator.scheduler.scratch import private_folder, wait_for_drivers_end
 from orchestrator.units import one_line
@@ -33,6 +34,7 @@ _SETTINGS = {
 }
 _OBJECT_STORE_BYTES = 128 << 20
 _RUNNERS_PER_NODE = 1024
+_VITAL = ("gcs_server", "raylet")
 
 
 @contextmanager
@@ -42,7 +44,7 @@ def embedded_ray(
     """Yields a function that starts a runner, which first imports `libraries`."""
     users_home = os.environ.get("HOME")
     resources = {f"sandbox:{name}": 1.0 for name in sandboxes}
-    with _quiet_environment(scratch), chdir(scratch):
+    with janitor(scratch), _quiet_environment(scratch), chdir(scratch):
         import ray
 
         try:
@@ -62,7 +64,8 @@ def embedded_ray(
                 raise OrchestratorError(f"Ray did not start: {one_line(str(error), 1000)}") from None
             options = {"num_cpus": 0, "resources": resources, "max_restarts": 0, "max_concurrency": 100_000}
             actor: Any = ray.remote(**options)(_Actor)  # type: ignore[call-overload]
-            yield lambda: _Handle(actor.remote(scratch, users_home, sorted(libraries)))
+            vital = {child: child.name() for child in psutil.Process().children() if child.name() in _VITAL}
+            yield lambda: _Handle(actor.remote(scratch, users_home, sorted(libraries)), vital)
         finally:
             ray.shutdown()
 
@@ -111,15 +114,12 @@ class _Actor:
 def _exit_with_driver(scratch: Path) -> None:
     # Left alone, a Ray worker outlives its driver by up to 40 s. The sandboxes end with this process.
     wait_for_drivers_end(scratch)
-    for _ in range(2):
-        shutil.rmtree(scratch, ignore_errors=True)
-        time.sleep(0.2)
     os._exit(1)
 
 
 class _Handle:
-    def __init__(self, actor: Any) -> None:
-        self._actor = actor
+    def __init__(self, actor: Any, vital: dict[psutil.Process, str]) -> None:
+        self._actor, self._vital = actor, vital
 
     async def start(self, key: str, spec: TrySpec) -> None:
         await self._call("start", key, spec)
@@ -138,16 +138,39 @@ class _Handle:
     async def close(self) -> None:
         import ray
 
-        ray.kill(self._actor)
+        if self._dead_part() is None:
+            ray.kill(self._actor)
 
     async def _call(self, method: str, *arguments: object) -> Any:
         from ray.exceptions import RayError
 
+        self._check_ray()
+        reply = asyncio.ensure_future(self._actor.call.remote(method, *arguments))
         try:
             # Longer than the lease, so that a silent runner has ended its tries before they are made again.
-            async with asyncio.timeout(2 * LEASE_S):
-                return await self._actor.call.remote(method, *arguments)
-        except (RayError, TimeoutError) as error:
-            await self.close()
-            cause = getattr(error, "cause", None) or error
-            raise RunnerLost(f"{type(cause).__name__}: {one_line(str(cause), 160)}") from None
+            # Counted in steps, so that time during which this process was suspended is not held against it.
+            for _ in range(int(2 * LEASE_S)):
+                if (await asyncio.wait([reply], timeout=1))[0]:
+                    return reply.result()
+                self._check_ray()
+            cause = "it stopped answering"
+        except RayError as error:
+            self._check_ray()
+            inner = getattr(error, "cause", None)
+            cause = one_line(f"{type(inner).__name__}: {inner}") if inner else "its process ended"
+        finally:
+            reply.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await self.close()
+        raise RunnerLost(cause)
+
+    def _check_ray(self) -> None:
+        if name := self._dead_part():
+            raise OrchestratorError(f"Ray's {name} has ended. Run the same command again to resume")
+
+    def _dead_part(self) -> str | None:
+        for process, name in self._vital.items():
+            with suppress(psutil.NoSuchProcess):
+                if process.status() != psutil.STATUS_ZOMBIE:
+                    continue
+            return name
+        return None

@@ -149,11 +149,12 @@ async def test_a_killed_runner_is_replaced_and_its_agents_end(lab):
     assert Counter(each["stop"] for each in lab.tries) == {"finished": 4, "lost": 2}
 
 
-async def test_when_ray_dies_the_sweep_ends_and_the_same_command_finishes_it(lab):
+@pytest.mark.parametrize("part", ["raylet", "gcs_server"])
+async def test_when_ray_dies_the_sweep_ends_and_the_same_command_finishes_it(lab, part):
     process = await start_midway(lab)
     processes = family(process)
-    next(child for child in processes if child.name() == "raylet").kill()
-    ran = await asyncio.wait_for(finish(process), 60)
+    next(child for child in processes if child.name() == part).kill()
+    ran = await asyncio.wait_for(finish(process), 30)
     await until(lambda: not alive(processes), 10)
     assert ran.code == 1 and "same command" in ran.stderr
     let_them_finish(lab)
