@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from decimal import Decimal
 
 UNKNOWN = "–"
@@ -28,6 +29,11 @@ def show_dollars(dollars: Decimal | None, estimated: bool = False) -> str:
 def show_count(count: int, noun: str) -> str:
     plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
     return f"{count:,} {noun if count == 1 else plural}"
+
+
+def is_plain(text: str) -> bool:
+    """Whether it fits on one line and holds no control character. `str.isprintable` rejects some spaces."""
+    return not any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in text)
 
 
 def one_line(text: str, limit: int = 300) -> str:

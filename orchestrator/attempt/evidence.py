@@ -73,9 +73,17 @@ class Evidence:
         (self.folder / "ledger.jsonl").write_text(ledger_text(meter.entries), encoding="utf-8")
         if self.report is not None:
             others = sorted(set(os.listdir(self.folder)) - {*_AGENTS_OWN, "ledger.jsonl", "probes.json"})
-            if self._keys and others:
-                self.report.findings += (await self._scanner.scan(self.folder, others, self._keys)).findings
-            self.write_json("scan.json", {"verdict": self.report.verdict} | dataclasses.asdict(self.report))
+            of_others = (
+                await self._scanner.scan(self.folder, others, self._keys)
+                if self._keys and others
+                else Report()
+            )
+            self.report.findings += of_others.findings
+            # Listed, and no cause for quarantine: the agent did not write them.
+            apart = {"unread_of_others": [dataclasses.asdict(unread) for unread in of_others.unread]}
+            self.write_json(
+                "scan.json", {"verdict": self.report.verdict} | dataclasses.asdict(self.report) | apart
+            )
 
 
 def describe_scan(report: Report) -> str:

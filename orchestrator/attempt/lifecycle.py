@@ -34,7 +34,6 @@ from sandboxes.errors import GuestLost
 from sandboxes.sandbox import Sandbox
 
 _LATE_ANSWER_S = 5.0  # how long a call may outlast its caller before its cost is estimated instead
-_GRADING_GRACE_S = 10.0
 
 
 class Try:
@@ -53,8 +52,9 @@ class Try:
         self._interruption = NotCounted("void", "the sweep was interrupted", "cancelled")
 
     def cancel(self) -> None:
-        """End it as void. A try whose agent has finished gets a little time to be graded."""
-        asyncio.get_running_loop().call_later(_GRADING_GRACE_S * self._is_past_agent, self._cancelled.set)
+        """End it as void, unless its agent has finished: that work is paid for, and is graded first."""
+        if not self._is_past_agent:
+            self._cancelled.set()
 
     def abandon(self, reason: str) -> None:
         """End it at once, as lost."""
@@ -189,6 +189,9 @@ class Try:
             outcome.notes += [f"the agent failed: {run.failure}"] if run.failure else []
             if cut_bytes := run.stage.log.cut_bytes:
                 outcome.notes.append(f"{cut_bytes:,} bytes were cut from the middle of agent.log")
+        if run and ending and ending.stop == "capacity" and run.stop.endswith("_cap"):
+            # It was the grader that met the outage, and a try that reached a cap is never run again.
+            ending, outcome.stop = NotCounted("error", f"the grader failed: {ending}", settled=True), run.stop
         if evidence.report:
             outcome.scan = evidence.report.verdict
             # A leak outranks every other ending, or an agent could hide one behind an outage.

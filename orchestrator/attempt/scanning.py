@@ -11,6 +11,7 @@ import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+import tenacity
 from pydantic import TypeAdapter
 
 import leakscan
@@ -34,7 +35,7 @@ class Scanner:
         line = json.dumps(job | {"needles": [dataclasses.asdict(needle) for needle in needles]})
         try:
             async with self._room, asyncio.timeout(_TIMEOUT_S):
-                report = _REPORT.validate_python(json.loads(await self._run(line.encode() + b"\n")))
+                report = await self._run(line.encode() + b"\n")
         except (OSError, ValueError) as error:
             report = Report(unread=[Unread(".", (), f"the scanner failed: {type(error).__name__}")])
         for finding in report.findings:
@@ -42,7 +43,14 @@ class Scanner:
                 _remove(root / finding.path)
         return report
 
-    async def _run(self, job: bytes) -> bytes:
+    # Its failure quarantines the try, so one that was killed or could not start gets another go.
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type((OSError, ValueError)),
+        stop=tenacity.stop_after_attempt(4),
+        wait=tenacity.wait_exponential(0.5),
+        reraise=True,
+    )
+    async def _run(self, job: bytes) -> Report:
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-S", "-P", "-m", "leakscan.worker"),
@@ -55,7 +63,7 @@ class Scanner:
         assert process.stdin and process.stdout
         try:
             process.stdin.write(job)
-            return await process.stdout.read()
+            return _REPORT.validate_python(json.loads(await process.stdout.read()))
         finally:
             process.stdin.close()  # which ends it
             await process.wait()

@@ -12,6 +12,7 @@ from rich.console import Console
 
 from leakscan.match import Matcher, Needle
 from leakscan.scan import scan
+from orchestrator.cli.terminal import new_console
 from orchestrator.config.plan import Plan
 from orchestrator.errors import BadInput, OrchestratorError
 from orchestrator.gateway.secrets import Redactor, read_secrets
@@ -116,10 +117,14 @@ def _real_providers(remaining: Remaining) -> dict[str, bool]:
     return {provider.name: provider.is_on_loopback for provider in providers if not provider.is_rehearsal}
 
 
-def confirm(console: Console, remaining: Remaining) -> None:
+def confirm(plan: Plan, remaining: Remaining) -> None:
     if not (providers := _real_providers(remaining)):
         return
     if sys.stdin is not None and sys.stdin.isatty():
+        # Standard output may be a file, where a question would look like a hang.
+        console = new_console(stderr=not sys.stdout.isatty())
+        if console.stderr:
+            console.print(_describe_cost(plan, remaining))
         try:
             answer = console.input(f"Spend up to that with {', '.join(providers)}? [y/N] ", markup=False)
         except EOFError:

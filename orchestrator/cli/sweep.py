@@ -16,7 +16,7 @@ from orchestrator.cli.progress import open_progress
 from orchestrator.cli.terminal import new_console, show_results
 from orchestrator.config.plan import Plan, load_plan
 from orchestrator.config.sweep_file import SANDBOXES, check_choice
-from orchestrator.errors import INTERRUPTED, BadInput
+from orchestrator.errors import INTERRUPTED, BadInput, OrchestratorError
 from orchestrator.report.results import load_results
 from orchestrator.scheduler.driver import Driver
 from orchestrator.scheduler.embedded_ray import embedded_ray
@@ -50,13 +50,13 @@ def run_sweep(file: Path, out: str | None, sandbox: str | None, dry_run: bool, y
             return 0
         sandboxes = preflight.choose_sandboxes(plan, scratch) if remaining.jobs else {}
         if not yes:
-            preflight.confirm(console, remaining)
+            preflight.confirm(plan, remaining)
         with open_writer(store) as writer:
             # Again, now that nobody else can write.
             remaining = find_remaining(plan, store, store.records_with_lost()).placed(sandboxes, store.root)
-            writer.begin(describe_epoch(plan))
             records, unfinished = store.tries()
             records += [writer.commit_lost(start, DRIVER_LOST) for start in unfinished]
+            writer.begin(describe_epoch(plan))
             is_interrupted = bool(remaining.jobs) and _drive(
                 console, plan, remaining, writer, records, scratch
             )
@@ -78,8 +78,8 @@ def _sandbox_choice(written: str | None) -> str | None:
 
 def _out_folder(written: str | None, plan: Plan) -> Path:
     if written is None:
-        return Path("runs", plan.name.replace("/", "-").lstrip(".") or "sweep")
-    if "://" in written or not written:
+        return Path("runs", plan.name.replace("/", "-").lstrip(".")[:60] or "sweep")
+    if "://" in written or not written or os.path.isfile(written):
         raise BadInput(f"--out: `{written}` is not supported. Name a folder")
     return Path(written)
 
@@ -138,4 +138,5 @@ async def _until_signalled(driver: Driver, signals: _Signals, console: Console) 
             running.cancel()
             await asyncio.wait([running])
             return
-    running.result()
+    with suppress(*([OrchestratorError] if signals.count else [])):  # the signal may have reached Ray too
+        running.result()

@@ -141,15 +141,19 @@ class _Planner:
             self._check_bounded(access, caps.dollars, key, "`caps: {dollars: null}`")
         gateway = self._gateway(caps, access)
         tools = tuple(tool for tool in variant.tools if entry.tools is None or tool in entry.tools)
+        if entry.tools and not tools and entry.agent == "builtin":
+            message = (
+                f"leaves none for {task.name}, which allows only: {', '.join(variant.tools) or 'MCP tools'}"
+            )
+            raise self._source.error((*key, "tools"), f"{message}. An entry cannot widen a task's tools")
         if isinstance(entry.agent, str):
             agent = AgentSpec(entry.agent, (), tools, entry.effort)
         else:
             agent = AgentSpec("command", tuple(entry.agent.command), tools, entry.effort)
         sandbox = self._sandbox or (entry.sandbox or sweep.sandbox).kind
         spec = TrySpec(task, agent, gateway, sandbox, tuple(self._providers.in_use.values()))
-        return Cell(
-            entry.name, spec, entry.repeats or sweep.repeats, _identity(spec, variant), variant.grader_hash
-        )
+        grader_hash = fingerprint([variant.grader_hash, self._support and self._support.model])
+        return Cell(entry.name, spec, entry.repeats or sweep.repeats, _identity(spec, variant), grader_hash)
 
     def _gateway(self, caps: Caps, access: Access | None) -> GatewaySpec:
         retry, support, budget = self._sweep.retry, self._sweep.support, self._sweep.budget

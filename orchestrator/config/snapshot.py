@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.errors import BadInput
-from sandboxes.guest.tree import MAX_DEPTH, stays_inside
+from orchestrator.units import is_plain
+from sandboxes.guest.tree import COLLECTED_DEPTH, stays_inside
 
 # Left by file managers and by Python, and no part of a task: they must not change its identity.
 _CLUTTER = (".DS_Store", "Thumbs.db", "__pycache__")
@@ -59,7 +60,7 @@ def _copy(snapshot: Snapshot, prefix: str, leave_out: set[Path]) -> None:
         source, copy = snapshot.origin / path, snapshot.folder / path
         if name in _CLUTTER or real_folder / name in leave_out:
             continue
-        if not name.isprintable() or path.count("/") >= MAX_DEPTH:
+        if not is_plain(name) or path.count("/") >= COLLECTED_DEPTH:
             raise BadInput(f"{str(source)!r}: its name is unprintable, or too deep in folders. Rename it")
         mode = source.lstat().st_mode
         if stat.S_ISLNK(mode):

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from orchestrator.errors import BadInput
@@ -64,10 +64,11 @@ class Source:
             self._data = tomllib.loads(self._text) if self._is_toml else _yaml().load(self._text)
         except MarkedYAMLError as error:
             raise BadInput(self._describe_syntax(error)) from None
-        except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        except Exception as error:  # an odd tag or date raises whatever its conversion does
             line = re.search(r"at line (\d+)", str(error))
             place = f"{path}:{line[1]}" if line else str(path)
-            raise BadInput(f"{place}: invalid syntax: {one_line(str(error))}") from None
+            fix = self._pasting_hint() or "If a value is meant as text, put it in quotes"
+            raise BadInput(f"{place}: invalid syntax: {one_line(str(error))}. {fix}") from None
 
     def parse(self, schema: type[Schema]) -> Schema:
         try:
@@ -91,8 +92,19 @@ class Source:
             # The library's message goes on to quote both values.
             return f"{place}: {one_line(str(error.problem).split(' with value')[0])}. Keep one of the two"
         begun = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
-        fix = "Indent with spaces, close every bracket, and quote text that holds `:` or `#`"
+        fix = (
+            self._pasting_hint()
+            or "Indent with spaces, close every bracket, and quote text that holds `:` or `#`"
+        )
         return f"{place}: invalid YAML: {one_line(f'{error.problem}{begun}')}. {fix}"
+
+    def _pasting_hint(self) -> str | None:
+        if self._text.lstrip().startswith("```"):
+            return "Remove the Markdown fence"
+        if "\xa0" in self._text:
+            line = self._text.partition("\xa0")[0].count("\n") + 1
+            return f"Line {line} has a no-break space; retype it as a plain one"
+        return None
 
     def _toml_line(self, key: Key) -> int:
         lines = dict(reversed(list(_toml_keys(self._text))))

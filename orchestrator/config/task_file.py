@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from orchestrator.config.values import (
     Argv,
@@ -113,6 +114,16 @@ class TaskSection(HarborSection):
 
 class MetadataSection(HarborSection):
     orchestrate: OrchestrateSection = OrchestrateSection()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_misspelt(cls, table: Any) -> Any:
+        for key in table if isinstance(table, dict) and "orchestrate" not in table else ():
+            if isinstance(table[key], dict) and difflib.get_close_matches(
+                key.lower(), ["orchestrate"], 1, 0.8
+            ):
+                raise ValueError(f"`{key}` would be ignored. Did you mean `orchestrate`?")
+        return table
 
 
 class TaskFile(HarborSection):

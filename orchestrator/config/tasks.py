@@ -16,10 +16,12 @@ from orchestrator.config.task_file import SetupSection, TaskFile
 from orchestrator.config.values import CapsSection
 from orchestrator.errors import BadInput
 from orchestrator.rehearsal.script import Play, RehearsalFile
+from orchestrator.units import is_plain
 from probes.checks import PrivateFile
 
 _OURS = ("metadata", "orchestrate")
 _ALWAYS_PRIVATE = ("tests", "solution", "setups", "task.toml", "rehearsal.yaml")
+_SCRIPT = re.compile(r"tests/test\.sh|solution/solve\.\w+")
 _CANARY_COMMENT = re.compile(r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n\s*)+", re.IGNORECASE)
 
 
@@ -53,7 +55,7 @@ class Task:
         self._file = self.source.parse(TaskFile)
         self._refuse_unsupported()
         self.name = self._file.task.name or folder.absolute().name
-        if not self.name.isprintable():
+        if not is_plain(self.name):
             raise BadInput(f"{str(folder)!r}: its name is unprintable. Rename it")
         self._instruction = _CANARY_COMMENT.sub("", read_text(folder / "instruction.md"))
         if not self._instruction.strip():
@@ -206,11 +208,14 @@ class _Setup:
             for snapshot in filter(None, scripts)
             for path, facts in snapshot.files.items()
         }
+        # Graders and solutions often keep their own copy of an input.
+        found = {
+            name: facts for name, facts in found.items() if facts[1] not in given or _SCRIPT.fullmatch(name)
+        }
         for path in (path for root in private for path in (root, *root.rglob("*")) if path.is_file()):
             with path.open("rb") as file:
                 facts = (path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
             found[str(path.relative_to(self._folder))] = facts
         for name, (size_bytes, digest) in found.items():
-            # Graders often keep their own copy of the input, to compare against.
-            if size_bytes and (digest not in given or name in ("tests/test.sh", "solution/solve.sh")):
+            if size_bytes:
                 yield PrivateFile(name, size_bytes, digest)

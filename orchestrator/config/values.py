@@ -9,6 +9,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator
 
+from orchestrator.units import is_plain
+
 _DURATION = re.compile(r"(?:(\d+\.?\d*)h)? ?(?:(\d+\.?\d*)m)? ?(?:(\d+\.?\d*)s)?", re.ASCII)
 _LARGEST = 10**9
 
@@ -44,7 +46,7 @@ def _above_zero(value: float) -> float:
 
 
 def _name(value: str) -> str:
-    if not value.strip() or not value.isprintable() or len(value) > 200:
+    if not value.strip() or not is_plain(value) or len(value) > 200:
         raise ValueError("must be 1 to 200 printable characters, on one line")
     return value
 

@@ -65,6 +65,12 @@ class Account:
         left = self._max_dollars - self._spent - (self.reserved or 0)
         if whole is not None and whole <= left:
             return Hold(whole)
+        if (
+            quote.harmless_limit
+            and (most := quote.dollars(quote.harmless_limit)) is not None
+            and most <= left
+        ):
+            return Hold(most, quote.harmless_limit)
         if quote.is_worth_counting(left):
             await count()
             return await self._fit(quote, count)

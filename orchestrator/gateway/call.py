@@ -6,43 +6,38 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import tenacity
 
 from orchestrator.gateway import failures, sse
 from orchestrator.gateway.account import Hold
-from orchestrator.gateway.clock import Wait
+from orchestrator.gateway.capacity import NoCapacity, until_capacity
 from orchestrator.gateway.failures import Cause, Halt, Halted
 from orchestrator.gateway.ledger import Entry, Outcome, add_up
 from orchestrator.gateway.meter import Caller, Meter
 from orchestrator.gateway.prices import Usage
 from orchestrator.gateway.provider import Reply, Unreached
-from orchestrator.gateway.quote import SMALL_OUTPUT_TOKENS, Quote
-from orchestrator.gateway.wires.base import Answer, Refusal, Request, Wire
+from orchestrator.gateway.quote import Quote, lower_limit
+from orchestrator.gateway.wires.base import Answer, Refusal, Request, Wire, tokens
 from orchestrator.units import one_line, show_dollars, show_duration
 
-_LONGEST_PAUSE_S = 30
-_ABOUT_OUTPUT_LIMIT = re.compile(r"max_(output_|completion_)?tokens|in the (completion|output)")
+Result = TypeVar("Result")
+
+_COUNT_ERRORS = 3  # from a server that has never counted, before it is taken to be unable
 _FAULT_WORDS = {
     Cause.KEY: "does not accept the key",
     Cause.BILLING: "says that the account is out of money",
     Cause.MODEL: "does not know the model",
-    Cause.ENDPOINT: "cannot be used as configured",
+    Cause.ENDPOINT: "cannot be used as configured (check base_url, proxy and ca_file)",
 }
 
 
-class _NoCapacity(Exception):
-    def __init__(self, detail: str, retry_after_s: float | None = None) -> None:
-        super().__init__(detail)
-        self.retry_after_s = retry_after_s
-
-
-class _LimitTooHigh(Exception):
-    """The provider rejected an output limit that the gateway supplied."""
+class _AskAgain(Exception):
+    """At once: the provider rejected an output limit that the gateway supplied, and that is now mended."""
 
 
 class Call:
@@ -68,13 +63,13 @@ class Call:
         self._hold: Hold | None = None  # stays None for a token count, which is free
         self._limit: int | None = None
         self._started = 0.0
-        self._wait: Wait | None = None
+        self._count_errors = 0
 
     async def generate(self) -> Reply:
         """Raises Refusal or Halted."""
         account, quote = self._caller.account, self._quote
         self._check_still_allowed()
-        self._hold = hold = await account.reserve(quote, lambda: quote.count(self._provider, self._headers))
+        self._hold = hold = await account.reserve(quote, self._count)
         try:
             self._limit = hold.output_limit
             if self._limit and self._request.output_limit is None:
@@ -86,32 +81,49 @@ class Call:
 
     async def forward(self) -> Reply:
         self._caller.transcript.add_request(self._number, self._caller.role, self._wire, self._request)
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type((_NoCapacity, _LimitTooHigh)),
-            wait=self._pause_s,
-            stop=lambda state: isinstance(_error(state), _NoCapacity) and self._meter.wait_left_s <= 0,
-            reraise=True,
-        )
-        try:
-            reply: Reply = await retrying(self._ask)
-        except _NoCapacity as error:
-            reason = f"had no capacity after {show_duration(self._meter.clock.capacity_wait_s)}: {error}"
-            self._halt(Cause.CAPACITY, reason)
-        finally:
-            if self._wait:
-                self._wait.end = time.monotonic()
-        if self._wait:
-            self._wait.end = self._started
-        return reply
+        return await self._with_capacity(self._ask_until_limit_fits)
 
-    def _pause_s(self, state: tenacity.RetryCallState) -> float:
-        error, retry = _error(state), self._meter.retry
-        if not isinstance(error, _NoCapacity):
-            return 0
-        first_s = retry.first_pause_s
-        jittered_s = tenacity.wait_random_exponential(first_s, _LONGEST_PAUSE_S, min=first_s / 2)(state)
-        pause_s = max(jittered_s, (error.retry_after_s or 0) + jittered_s / 10)
-        return max(0, min(pause_s, self._meter.wait_left_s))
+    async def _with_capacity(self, ask: Callable[[], Awaitable[Result]]) -> Result:
+        try:
+            return await until_capacity(self._meter, ask)
+        except NoCapacity as error:
+            waited = show_duration(self._meter.clock.capacity_wait_s)
+            self._halt(Cause.CAPACITY, f"had no capacity after {waited}: {error}")
+
+    @tenacity.retry(retry=tenacity.retry_if_exception_type(_AskAgain))  # each round lowers the limit
+    async def _ask_until_limit_fits(self) -> Reply:
+        return await self._ask()
+
+    async def _count(self) -> None:
+        """An outage here must not pass for a cap, so it is waited out like any other."""
+        self._quote.was_counted = True
+        await self._with_capacity(self._ask_count)
+
+    async def _ask_count(self) -> None:
+        self._check_still_allowed()
+        route, body = self._quote.count_query()
+        known, key = self._provider.can_count, (route, self._request.model)
+        if known.get(key) is False:
+            return
+        reply = await self._post(route, body)
+        if reply.status == 200 and (count := tokens(sse.json_object(reply.body), "input_tokens")):
+            known[key] = True
+            self._quote.take_count(count)
+        elif reply.status in (404, 405, 501):
+            known.setdefault(key, False)
+        elif reply.broke or self._classify(reply, _error_body(reply)) == Cause.CAPACITY:
+            self._count_errors += reply.status == 500 and key not in known
+            if self._count_errors < _COUNT_ERRORS or self._provider.spec.is_vendor:
+                self._record("unavailable", reply, detail := f"{reply.status} from its token count")
+                self._fail(Cause.CAPACITY, detail, reply.retry_after_s)
+
+    async def _post(self, route: str, body: sse.Json) -> Reply:
+        self._started = time.monotonic()
+        try:
+            return await self._provider.post(route, json.dumps(body).encode(), self._headers)
+        except Unreached as error:
+            self._record("rejected" if error.is_lasting else "unavailable", Reply(None), str(error))
+            self._fail(Cause.ENDPOINT if error.is_lasting else Cause.CAPACITY, str(error))
 
     def _check_still_allowed(self) -> None:
         stopwatch = self._caller.stopwatch
@@ -127,44 +139,50 @@ class Call:
             with self._meter.clock.held_up():
                 await self._meter.report()
             self._check_still_allowed()
-        body = self._wire.outgoing(self._request.body, self._limit, self._provider.spec.is_vendor)
-        self._started, self.is_at_provider = time.monotonic(), True
+        is_vendor = (
+            self._provider.spec.is_vendor or self._request.model in self._provider.models_without_max_tokens
+        )
+        self.is_at_provider = True
         try:
-            reply = await self._provider.post(self._route, json.dumps(body).encode(), self._headers)
-        except Unreached as error:
-            self._record("rejected" if error.is_lasting else "unavailable", Reply(None), str(error))
-            self._fail(Cause.ENDPOINT if error.is_lasting else Cause.CAPACITY, str(error))
+            reply = await self._post(
+                self._route, self._wire.outgoing(self._request.body, self._limit, is_vendor)
+            )
         except asyncio.CancelledError:
             self._record_unfinished("abandoned", Reply(None), Answer({}), "its caller was ended")
             raise
         finally:
             self.is_at_provider = False
         if reply.status is not None and reply.status // 100 != 2:
-            return self._turned_away(reply, reply.status)
+            return self._turned_away(reply)
         if self._hold is None and not reply.broke:
             return reply
         return self._accepted(reply)
 
-    def _turned_away(self, reply: Reply, status: int) -> Reply:
-        body = sse.json_object(reply.body) or {"message": reply.body[:1000].decode(errors="replace")}
-        message = failures.message_of(body)
-        # Many compatible servers have no token count, so its errors say nothing about the account.
-        cause = self._classify(status, body) if self._hold or status in (429, 503, 529) else None
-        detail = f"{status} {message}"
+    def _turned_away(self, reply: Reply) -> Reply:
+        body = _error_body(reply)
+        message, cause = failures.message_of(body), self._classify(reply, body)
+        if self._hold is None and reply.status not in (429, 503, 529):
+            cause = None  # many servers have no token count, so its errors say nothing about the account
+        detail = f"{reply.status} {message}"
         self._record("unavailable" if cause == Cause.CAPACITY else "rejected", reply, detail)
         if cause:
             self._fail(cause, detail, reply.retry_after_s)
-        if self._request.output_limit is None and _ABOUT_OUTPUT_LIMIT.search(message):
-            self._lower_supplied_limit(message)
+        if self._limit and failures.ABOUT_OUTPUT_LIMIT.search(message):
+            self._mend_limit(self._limit, message)
         self._caller.transcript.add_answer(self._number, "rejected", body)
         return reply
 
-    def _lower_supplied_limit(self, message: str) -> None:
-        if self._limit is None or self._limit < 2 * SMALL_OUTPUT_TOKENS:
-            return
-        named = [int(number) for number in re.findall(r"\d{4,9}", message) if int(number) < self._limit]
-        self._limit = max(named, default=self._limit // 2)
-        raise _LimitTooHigh
+    def _mend_limit(self, limit: int, message: str) -> None:
+        model, without = self._request.model, self._provider.models_without_max_tokens
+        if re.search("unsupported|not supported", message, re.IGNORECASE):
+            if model not in without and "max_tokens" not in self._request.body:
+                without.add(model)
+                raise _AskAgain
+        elif self._request.output_limit is None and (lower := lower_limit(limit, message)):
+            self._limit = lower
+            if "context" not in message:  # else it depends on this request's input
+                self._caller.accepted_limits[model] = lower
+            raise _AskAgain
 
     def _accepted(self, reply: Reply) -> Reply:
         if reply.content_type == sse.CONTENT_TYPE or reply.body.startswith((b"event:", b"data:")):
@@ -174,18 +192,24 @@ class Call:
             reply = replace(reply, body=replayed, content_type=sse.CONTENT_TYPE)
         else:
             body = sse.json_object(reply.body) or {}
-            answer = Answer(body, self._wire.answer_key in body, body if body.get("error") else None)
+            answer = Answer(body, self._wire.answer_key in body)
             if reply.content_type == "text/html" and not self._provider.answered_models:
                 self._record("rejected", reply, "a web page")
-                self._fail(Cause.ENDPOINT, "it answered with a web page; check base_url")
+                self._fail(Cause.ENDPOINT, "it answered with a web page")
+        answer = replace(answer, error=answer.error or self._wire.failure(answer.body))
         if answer.is_whole and not answer.error:
             self._settle(reply, answer)
             return replace(reply, broke=None)
         detail = failures.message_of(answer.error or {}) or reply.broke or "the answer ended early"
-        cause = self._classify(200, answer.error) if answer.error else Cause.CAPACITY
+        cause = self._classify(replace(reply, status=200), answer.error) if answer.error else Cause.CAPACITY
         self._record_unfinished("broken" if cause else "rejected", reply, answer, detail)
-        if cause == Cause.CAPACITY and self._hold:
-            self._check_allowance(detail)
+        if cause == Cause.CAPACITY and self._hold and self._meter.is_allowance_used_up:
+            allowance = show_dollars(self._meter.retry.dollars)
+            self._halt(cause, f"broke calls until retry.dollars, {allowance}, was used up: {detail}")
+        if cause == Cause.CAPACITY:
+            raise NoCapacity(
+                detail, self._started, reply.retry_after_s, was_answering=reply.status is not None
+            )
         if cause:
             self._fail(cause, detail, reply.retry_after_s)
         self._caller.transcript.add_answer(self._number, "rejected", answer.body | {"error": answer.error})
@@ -201,10 +225,10 @@ class Call:
         else:
             dollars, estimated = self._estimate(answer), True
         caller.account.charge(self._hold, dollars, is_turn=True)
-        caller.was_cut_short = self._limit is not None and self._wire.hit_output_limit(answer.body)
-        if self._limit and self._limit != self._hold.output_limit:
-            caller.accepted_limits[self._request.model] = self._limit
-            caller.was_cut_short = False
+        is_short_of_money = (
+            self._limit is not None and self._limit == self._hold.output_limit != quote.harmless_limit
+        )
+        caller.was_cut_short = is_short_of_money and self._wire.hit_output_limit(answer.body)
         seen = (
             usages[0] if usages else Usage(quote.input_tokens or 0, output=self._limit or quote.full_output)
         )
@@ -233,22 +257,21 @@ class Call:
         seconds = time.monotonic() - self._started
         return self._quote.estimate(self._limit, seconds, seen_bytes, self._wire.usage(answer.body))
 
-    def _classify(self, status: int, body: sse.Json) -> Cause | None:
-        return failures.classify(status, body, self._request.model in self._provider.answered_models)
+    def _classify(self, reply: Reply, body: sse.Json) -> Cause | None:
+        has_answered = self._request.model in self._provider.answered_models
+        cause = failures.classify(reply.status or 500, body, has_answered)
+        if cause is None and reply.status in (403, 404) and self._wire.name == self._provider.spec.wire:
+            if not has_answered:
+                return Cause.ENDPOINT if reply.status == 404 and not self._request.pieces[0].ids else None
+            if reply.status == 404 and sse.json_object(reply.body) is None:
+                return Cause.CAPACITY  # a load balancer, while the server behind it is replaced
+        return cause
 
     def _fail(self, cause: Cause, detail: str, retry_after_s: float | None = None) -> NoReturn:
         if cause != Cause.CAPACITY:
             words = _FAULT_WORDS[cause] + (f" {self._request.model}" if cause == Cause.MODEL else "")
             self._halt(cause, f"{words}: {detail}")
-        self._wait = self._wait or self._meter.clock.begin_wait(self._started)
-        self._meter.report()
-        raise _NoCapacity(detail, retry_after_s)
-
-    def _check_allowance(self, detail: str) -> None:
-        allowance, used = self._meter.retry.dollars, self._meter.totals.spend["retries"]
-        if allowance is not None and used and used >= allowance:
-            words = f"broke calls until retry.dollars, {show_dollars(allowance)}, was used up"
-            self._halt(Cause.CAPACITY, f"{words}: {detail}")
+        raise NoCapacity(detail, self._started, retry_after_s)
 
     def _halt(self, cause: Cause, words: str) -> NoReturn:
         name = self._provider.spec.name
@@ -273,5 +296,5 @@ class Call:
         self._meter.record(entry)
 
 
-def _error(state: tenacity.RetryCallState) -> BaseException | None:
-    return state.outcome.exception() if state.outcome else None
+def _error_body(reply: Reply) -> sse.Json:
+    return sse.json_object(reply.body) or {"message": reply.body[:1000].decode(errors="replace")}

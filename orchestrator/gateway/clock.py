@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-_RECHECK_S = 0.1
+_NEGLIGIBLE_S = 0.1
 
 
 @dataclass(eq=False)
@@ -28,6 +28,10 @@ class Clock:
         self._for_capacity.append(wait := Wait(start))
         return wait
 
+    def excuse(self, start: float) -> None:
+        """The time since `start` went on a call that broke. The retry allowance is what bounds those."""
+        self._for_us.append(Wait(start, time.monotonic()))
+
     @contextmanager
     def held_up(self) -> Iterator[None]:
         """Around a wait for the driver, which is no more the agent's doing than an outage is."""
@@ -36,12 +40,8 @@ class Clock:
             yield
         finally:
             wait.end = time.monotonic()
-            if wait.end - wait.start < _RECHECK_S:
+            if wait.end - wait.start < _NEGLIGIBLE_S:
                 self._for_us.remove(wait)
-
-    @property
-    def is_waiting(self) -> bool:
-        return any(wait.end is None for wait in self._for_capacity + self._for_us)
 
     @property
     def capacity_wait_s(self) -> float:
@@ -77,5 +77,4 @@ class Stopwatch:
         if self.limit_s is None:
             await asyncio.Event().wait()
         while self.limit_s is not None and (left_s := self.limit_s - self.elapsed_s) > 0:
-            # A retry that succeeds was no wait after all, so the time left can drop at a stroke.
-            await asyncio.sleep(_RECHECK_S if self._clock.is_waiting else left_s)
+            await asyncio.sleep(max(left_s, 0.01))

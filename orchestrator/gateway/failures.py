@@ -40,15 +40,24 @@ class Halted(Exception):
         self.halt = halt
 
 
-_BILLING_CODE = re.compile(r"insufficient_quota|billing_|credit_balance|\w*spend_limit")
+_BILLING_CODE = re.compile(
+    r"insufficient_quota|billing_|credit_balance|\w*spend_limit|exceeded_current_quota|1113$"
+)
 # Anchored, because errors quote the request: an agent must not be able to write itself an excuse.
 _BILLING_MESSAGE = re.compile(r"Your credit balance is too low|You have reached your specified .*usage limit")
 _UNKNOWN_MODEL = re.compile(
     r"model: \S+$|(The )?[Mm]odel \S+ (does not exist|(was )?not found)|\S+ is not a valid model"
 )
-_OWN_MISTAKE = re.compile(r"invalid_|image_|request_too_large|.*(context_length|content_filter|_policy)")
+_OWN_MISTAKE = re.compile(r"invalid_|request_too_large|.*(image|context_length|content_filter|_policy)")
 _TOO_LONG = re.compile(r"context.(length|window|size)|prompt is too long|too.large|too many tokens", re.I)
-_STATUS_IN_STREAM = {"authentication_error": 401, "invalid_api_key": 401, "permission_error": 403}
+_DISABLED = re.compile(r"(This|Your) organization has been disabled")
+ABOUT_OUTPUT_LIMIT = re.compile(r"max_(output_|completion_)?tokens|in the (completion|output)")
+_STATUS_IN_STREAM = {
+    "data_residency_mismatch": 403,
+    "authentication_error": 401,
+    "invalid_api_key": 401,
+    "permission_error": 403,
+}
 
 
 def classify(status: int, body: Json, has_answered: bool) -> Cause | None:
@@ -63,19 +72,19 @@ def classify(status: int, body: Json, has_answered: bool) -> Cause | None:
         status = _status_in_stream(error, codes)
     if status == 402 or any(map(_BILLING_CODE.match, codes)) or _BILLING_MESSAGE.match(message):
         return Cause.BILLING
-    if status in (408, 429) or (status >= 500 and status != 501):
+    if status in (408, 409, 429) or (status >= 500 and status != 501):
         return Cause.CAPACITY
-    if status == 401:
+    if status == 401 or "permission_error" in codes or _DISABLED.match(message):
         return Cause.KEY
     if status == 407 or status < 400:
         return Cause.ENDPOINT
-    if has_answered:
-        return None
     if "model_not_found" in codes or _UNKNOWN_MODEL.match(message):
         return Cause.MODEL
+    if has_answered:
+        return None
     if status == 404 and "model" in message.lower():
         return Cause.MODEL
-    return Cause.KEY if status == 403 else None
+    return Cause.KEY if status == 403 and not re.search("moderat|flagged", message) else None
 
 
 def message_of(body: Json) -> str:
@@ -87,7 +96,7 @@ def message_of(body: Json) -> str:
 
 
 def is_too_long(message: str) -> bool:
-    return bool(_TOO_LONG.search(message))
+    return bool(_TOO_LONG.search(message)) and not ABOUT_OUTPUT_LIMIT.search(message)
 
 
 def _status_in_stream(error: Json, codes: list[str]) -> int:

@@ -38,6 +38,7 @@ class Caller:
     sizers: defaultdict[str, Sizer] = field(default_factory=lambda: defaultdict(Sizer))
     accepted_limits: dict[str, int] = field(default_factory=dict)  # by model, learnt from rejections
     unanswered: int = 0
+    counts: int = 0
     was_cut_short: bool = False  # its last answer ended at a limit that the money left had set
 
 
@@ -52,7 +53,7 @@ class Meter:
         self.call_numbers = itertools.count(1)
         self.halt: Halt | None = None
         self.halted = asyncio.Event()
-        self._journal, self._reported = journal, 0
+        self._journal, self._reported, self._waited_before_s = journal, 0, 0.0
         own = Account(spec.caps.turns, spec.caps.dollars)
         support = Account(None, spec.support_dollars, Cause.SUPPORT_CAP)
         self._accounts = (own, support)
@@ -69,7 +70,12 @@ class Meter:
         limit_s = self.retry.first_answer_wait_s
         if limit_s is None or any(entry.outcome == "answered" for entry in self.entries):
             limit_s = self.retry.capacity_wait_s
-        return limit_s - self.clock.capacity_wait_s
+        return limit_s - (self.clock.capacity_wait_s - self._waited_before_s)
+
+    @property
+    def is_allowance_used_up(self) -> bool:
+        used = sum(entry.dollars or 0 for entry in self.entries if entry.outcome == "broken")
+        return self.retry.dollars is not None and used > 0 and used >= self.retry.dollars
 
     def record(self, entry: Entry) -> None:
         self.totals.add(entry)
@@ -101,6 +107,7 @@ class Meter:
             self.halted.set()
 
     def resume(self) -> None:
-        """What stopped the agent does not stop its grader."""
+        """What stopped the agent does not stop its grader, which may wait as long again."""
+        self._waited_before_s = self.clock.capacity_wait_s
         self.halt = None
         self.halted.clear()

@@ -44,7 +44,8 @@ class Provider:
     def __init__(self, spec: ProviderSpec, environ: Mapping[str, str]) -> None:
         self.spec = spec
         self.answered_models: set[str] = set()
-        self.missing_routes: set[str] = set()
+        self.can_count: dict[tuple[str, str], bool] = {}  # by route and model, once it is known
+        self.models_without_max_tokens: set[str] = set()
         self.redactor = Redactor(read_secrets([spec], environ))
         self._headers = _own_headers(spec, environ)
         self._proxy = environ[spec.proxy_env].strip() if spec.proxy_env else spec.proxy

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
+import re
 from dataclasses import replace
 from decimal import Decimal
 
-import tenacity
-
-from orchestrator.gateway import sse
 from orchestrator.gateway.prices import STANDARD, Ceiling, Price, Usage
-from orchestrator.gateway.provider import Provider, Reply, Unreached
 from orchestrator.gateway.sizing import Sizer
-from orchestrator.gateway.wires.base import Refusal, Request, Wire, tokens
+from orchestrator.gateway.sse import Json
+from orchestrator.gateway.wires.base import Refusal, Request, Wire
 
 SMALL_OUTPUT_TOKENS = 256
 _ANY_OUTPUT_TOKENS = 262_144  # stands in for the model's own limit when a request sets none
@@ -31,7 +28,9 @@ class Quote:
     ) -> None:
         self.request, self.price = request, price
         self.size = sizer.measure(request)
-        self.full_output = request.output_limit or max_output_tokens or _ANY_OUTPUT_TOKENS
+        self.full_output = request.output_limit or _ANY_OUTPUT_TOKENS
+        # A limit to supply that takes nothing from the caller. Unless it is sent, nothing may rest on it.
+        self.harmless_limit = None if request.output_limit else max_output_tokens
         self.was_counted = False
         self._wire, self._sizer = wire, sizer
         self._counted_tokens: int | None = None
@@ -68,7 +67,9 @@ class Quote:
         limit = int((dollars - ceiling.for_input) / (ceiling.per_output_token * self.request.choices))
         if limit < min(self.full_output, SMALL_OUTPUT_TOKENS):
             return None
-        return limit if self.request.output_limit else min(limit, _MOST_SUPPLIED_TOKENS)
+        return (
+            limit if self.request.output_limit else min(limit, self.harmless_limit or _MOST_SUPPLIED_TOKENS)
+        )
 
     def is_worth_counting(self, dollars: Decimal) -> bool:
         """For a request that does not fit: whether knowing its real size could change what happens to it."""
@@ -80,19 +81,13 @@ class Quote:
         could_fit = least.total(self.full_output * self.request.choices) <= dollars
         return could_fit or most.for_input - least.for_input > dollars * _SLACK_WORTH_A_COUNT
 
-    async def count(self, provider: Provider, headers: Mapping[str, str]) -> None:
-        """Ask the provider for the input's size. If it cannot tell, the bound stays as it is."""
-        self.was_counted = True
-        size = self.size
-        route, body, covers_whole = self._wire.count_query(self.request, size.known_pieces)
-        if route in provider.missing_routes or not (covers_whole or size.fixed_tokens is not None):
-            return
-        reply = await _ask_count(provider, route, json.dumps(body).encode(), headers)
-        if reply and reply.status in (404, 405, 501):
-            provider.missing_routes.add(route)
-        if reply and reply.status == 200 and (count := tokens(sse.json_object(reply.body), "input_tokens")):
-            uncounted = 0 if covers_whole else size.fixed_tokens or 0
-            self._counted_tokens = uncounted + math.ceil(count * _COUNT_MARGIN)
+    def count_query(self) -> tuple[str, Json]:
+        return self._wire.count_query(self.request, self.size.known_pieces)
+
+    def take_count(self, count: int) -> None:
+        self._counted_tokens = (0 if self._wire.count_route else self.size.known_tokens) + math.ceil(
+            count * _COUNT_MARGIN
+        )
 
     def estimate(
         self, limit: int | None, seconds: float, seen_bytes: int, seen: list[Usage]
@@ -113,15 +108,13 @@ class Quote:
         return self.price.ceiling(input_tokens, tiers, self._sizer.caching(self.request))
 
 
-def _is_busy(reply: Reply) -> bool:
-    return reply.status is None or reply.status == 429 or reply.status > 501 or bool(reply.broke)
-
-
-@tenacity.retry(
-    retry=tenacity.retry_if_exception_type(Unreached) | tenacity.retry_if_result(_is_busy),
-    wait=tenacity.wait_random_exponential(0.1),
-    stop=tenacity.stop_after_attempt(5),
-    retry_error_callback=lambda _: None,
-)
-async def _ask_count(provider: Provider, route: str, body: bytes, headers: Mapping[str, str]) -> Reply | None:
-    return await provider.post(route, body, headers)
+def lower_limit(limit: int, message: str) -> int | None:
+    """What to try next, after a provider said `message` of an output limit that the gateway supplied."""
+    context = re.search(r"context length is (\d+)", message)
+    used = re.search(r"(\d+) (input tokens|in the messages)", message)
+    if context and used:
+        named = [int(context[1]) - int(used[1])]
+    else:
+        named = [] if "context" in message else [int(number) for number in re.findall(r"\d{4,9}", message)]
+    lower = max((number for number in named if number < limit), default=limit // 2)
+    return lower if lower >= SMALL_OUTPUT_TOKENS else None

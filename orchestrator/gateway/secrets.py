@@ -10,6 +10,15 @@ from orchestrator.gateway.settings import ProviderSpec
 
 # Local servers are given placeholders such as "none" or "EMPTY", which ordinary text also holds.
 _SHORTEST_SECRET = 8
+_PLACEHOLDERS = (
+    "placeholder",
+    "not-needed",
+    "not-required",
+    "anything",
+    "whatever",
+    "lm-studio",
+    "llama.cpp",
+)
 
 
 def read_secrets(providers: Iterable[ProviderSpec], environ: Mapping[str, str]) -> dict[str, str]:
@@ -21,7 +30,7 @@ def read_secrets(providers: Iterable[ProviderSpec], environ: Mapping[str, str]) 
             if name == provider.proxy_env:
                 value = unquote(urlsplit(value).password or "")
             value = value.removeprefix("Bearer ")
-            if len(value) >= _SHORTEST_SECRET:
+            if len(value) >= _SHORTEST_SECRET and value.lower() not in _PLACEHOLDERS:
                 secrets[name] = value
     return secrets
 

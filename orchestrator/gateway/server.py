@@ -29,6 +29,8 @@ _MAX_REQUEST_BYTES = 32 << 20
 _MAX_DEPTH = 100
 _MAX_AT_ONCE = 32
 _MAX_UNANSWERED = 1000  # in a row. They cost no turn, so no cap would end them
+_MAX_COUNTS = 10_000
+_MAX_VALUES = 400_000  # more would hold up every other try on the runner
 _FLAG = re.compile(r"(?!oauth)[\w.=-]{1,100}", re.ASCII)
 _ROUTES = {route: wire for wire in WIRES.values() for route in (wire.route, wire.count_route) if route}
 # aiohttp logs every malformed request, and an agent can send any number.
@@ -112,6 +114,8 @@ class Gateway:
             raise Refusal("model", f"the model `{request.model}` is not allowed; use {allowed}")
         if caller.unanswered >= _MAX_UNANSWERED:
             raise Refusal("unanswered", f"{_MAX_UNANSWERED} calls in a row went without an answer")
+        if http.path == wire.count_route and caller.counts >= _MAX_COUNTS:
+            raise Refusal("counts", f"a try may count tokens {_MAX_COUNTS:,} times")
         route = http.path + ("?beta=true" if http.query.get("beta") == "true" else "")
         headers = _passed_headers(wire, http.headers)
         call = Call(self.meter, caller, wire, request, route, headers, lambda: http.transport is not None)
@@ -127,7 +131,10 @@ class Gateway:
             if halted.halt.provider is None:
                 self.meter.record_refusal(caller, halted.halt.cause, str(halted), wire.cap_status)
             return _error(wire, halted.halt.cause, str(halted), wire.cap_status)
-        caller.unanswered = 0 if generates and reply.status == 200 else caller.unanswered + 1
+        if generates:
+            caller.unanswered = 0 if reply.status == 200 else caller.unanswered + 1
+        else:
+            caller.counts += 1
         return reply
 
     def _refuse(self, caller: Caller, wire: Wire, refusal: Refusal) -> Reply:
@@ -158,16 +165,28 @@ async def _read_body(http: web.BaseRequest) -> sse.Json:
         if len(data) > _MAX_REQUEST_BYTES:
             raise Refusal("too_large", f"the request is too large: over {_MAX_REQUEST_BYTES >> 20} MB", 413)
     body = sse.json_object(bytes(data))
-    if body is None or not _is_plain(body, _MAX_DEPTH):
-        raise Refusal("malformed", f"the body must be a JSON object, at most {_MAX_DEPTH} levels deep")
+    if body is None:
+        raise Refusal("malformed", "the body must be a JSON object")
+    _check_shape(body)
     return body
 
 
-def _is_plain(value: object, depth: int) -> bool:
-    if isinstance(value, dict | list):
-        items = value.values() if isinstance(value, dict) else value
-        return depth > 0 and all(_is_plain(item, depth - 1) for item in items)
-    return not isinstance(value, float) or math.isfinite(value)
+def _check_shape(body: sse.Json) -> None:
+    level: list[object] = [body]
+    seen = 0
+    for _ in range(_MAX_DEPTH):
+        if (seen := seen + len(level)) > _MAX_VALUES:
+            raise Refusal("too_large", f"the request is too large: over {_MAX_VALUES:,} values", 413)
+        if any(isinstance(value, float) and not math.isfinite(value) for value in level):
+            raise Refusal("malformed", "every number in the body must be finite")
+        holders = (
+            each.values() if isinstance(each, dict) else each
+            for each in level
+            if isinstance(each, dict | list)
+        )
+        if not (level := [value for holder in holders for value in holder]):
+            return
+    raise Refusal("malformed", f"the body must be at most {_MAX_DEPTH} levels deep")
 
 
 def _passed_headers(wire: Wire, headers: Mapping[str, str]) -> dict[str, str]:
@@ -198,6 +217,9 @@ async def _deliver(
     """Send the reply, and until it is ready something that keeps the client from timing out."""
     response = web.StreamResponse()
     response.content_type = sse.CONTENT_TYPE if wants_stream else "application/json"
+    if not wants_stream:
+        # Such a client expects a silence, and the first byte commits us to status 200.
+        await asyncio.wait([task], timeout=KEEP_ALIVE_S * 1.5)
     while not (await asyncio.wait([task], timeout=KEEP_ALIVE_S))[0]:
         with suppress(ConnectionError):
             await response.prepare(http)

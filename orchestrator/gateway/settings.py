@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from orchestrator.gateway.prices import Price
 
 VENDOR_URLS = {"anthropic": "https://api.anthropic.com", "openai": "https://api.openai.com/v1"}
+_VENDOR_HOSTS = (".anthropic.com", ".openai.com", ".openai.azure.com")
 
 
 class Role(StrEnum):
@@ -59,7 +60,7 @@ class ProviderSpec:
 
     @property
     def is_vendor(self) -> bool:
-        return urlsplit(self.base_url).hostname == urlsplit(VENDOR_URLS[self.api]).hostname
+        return (urlsplit(self.base_url).hostname or "").endswith(_VENDOR_HOSTS)
 
     @property
     def is_on_loopback(self) -> bool:

@@ -21,6 +21,7 @@ _UNWRITTEN_TOKENS_AS_PROOF = 50_000
 class Size:
     key: bytes  # the same for requests with the same input
     known_pieces: int  # how many came in an earlier call
+    known_tokens: int  # of those, and the framing of the rest
     fixed_tokens: int | None  # all but the new text; None if only the provider can tell
     new_text_tokens: int
 
@@ -54,11 +55,12 @@ class Sizer:
             known_tokens = _TOOLS_PREAMBLE_TOKENS if has_tools else _PREAMBLE_TOKENS
         new = request.pieces[known_pieces:]
         unseen = sum(self._stored_tokens(stored_id) for piece in new for stored_id in piece.ids)
-        fixed = known_tokens + unseen + sum(_FRAMING_TOKENS + (piece.media_tokens or 0) for piece in new)
+        known_tokens += _FRAMING_TOKENS * len(new)
+        fixed = known_tokens + unseen + sum(piece.media_tokens or 0 for piece in new)
         # No tokenizer makes more than one token of a byte.
         text_tokens = sum(sizes[known_pieces:]) - sum(piece.media_bytes for piece in new)
         is_bounded = all(piece.media_tokens is not None for piece in new)
-        return Size(key, known_pieces, fixed if is_bounded else None, text_tokens)
+        return Size(key, known_pieces, known_tokens, fixed if is_bounded else None, text_tokens)
 
     def tiers(self, request: Request, price: Price) -> set[str]:
         """The service tiers that could bill this request. A provider may fall back to the standard one."""

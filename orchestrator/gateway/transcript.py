@@ -30,7 +30,7 @@ class Transcript:
     def __init__(self, path: Path, redactor: Redactor) -> None:
         self.is_cut = False
         self._path, self._size_bytes = path, 0
-        self._redactor = redactor
+        self._redactor, self._unwritten = redactor, bytearray()
         self._parts: dict[bytes, int] = {}
         self._prefixes: dict[tuple[int, int], tuple[int, int]] = {}  # (prefix, part): (prefix, its call)
 
@@ -67,8 +67,11 @@ class Transcript:
         self._size_bytes += len(data)
         self.is_cut = self._size_bytes > _MAX_BYTES
         if not self.is_cut:
+            self._unwritten += self._redactor.data(data) + b"\n"
+        if line["type"] != "part":
             with self._path.open("ab") as file:
-                file.write(self._redactor.data(data) + b"\n")
+                file.write(self._unwritten)
+            self._unwritten.clear()
 
 
 @dataclass

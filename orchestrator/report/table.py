@@ -48,6 +48,7 @@ def footnotes(results: Results) -> list[str]:
         notes.append("Simulated: the rehearsal provider plays scripts. Its scores and dollars are not real.")
     if totals.refusals:
         notes.append(f"The gateway refused {show_count(totals.refusals, 'request')}; see each ledger.jsonl.")
+    notes += _oddities(results)
     if results.running:
         notes.append(f"Still running, and not included: {show_count(results.running, 'try')}.")
     reasons = Counter(
@@ -59,6 +60,23 @@ def footnotes(results: Results) -> list[str]:
         notes.append(f"Without a counted try: {show_count(reasons.total(), 'attempt')}.")
         notes += [f"  {count} {reason}" for reason, count in reasons.most_common(_MAX_REASONS)]
     return notes
+
+
+def _oddities(results: Results) -> list[str]:
+    counted = [last.outcome for _, last in results.by_attempt() if last and last.outcome.status == "counted"]
+    planned = {attempt.id for attempt in results.epoch.attempts}
+    counts = {
+        "Failed before any model call, so check agent.log": sum(
+            outcome.stop == "agent_error" and not outcome.totals.turns for outcome in counted
+        ),
+        "Several rewards and none named `reward`, so see --json": sum(
+            each.reward is None for each in counted
+        ),
+        "No longer in the sweep file, and left out": sum(
+            record.start.attempt.id not in planned for record in results.records
+        ),
+    }
+    return [f"{what}: {show_count(count, 'try')}." for what, count in counts.items() if count]
 
 
 def _grid(results: Results) -> list[list[list[str]]]:

@@ -10,6 +10,7 @@ import importlib
 import logging
 import os
 import secrets
+import signal
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import chdir, contextmanager, suppress
@@ -48,6 +49,8 @@ def embedded_ray(
         import ray
 
         try:
+            # Ray's processes inherit this, and so outlast a closed terminal until we have stopped cleanly.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
             try:
                 ray.init(
                     address="local",
@@ -62,6 +65,8 @@ def embedded_ray(
                 )
             except Exception as error:
                 raise OrchestratorError(f"Ray did not start: {one_line(str(error), 1000)}") from None
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             options = {"num_cpus": 0, "resources": resources, "max_restarts": 0, "max_concurrency": 100_000}
             actor: Any = ray.remote(**options)(_Actor)  # type: ignore[call-overload]
             vital = {child: child.name() for child in psutil.Process().children() if child.name() in _VITAL}

@@ -15,6 +15,7 @@ from orchestrator.gateway.ledger import Progress
 from orchestrator.scheduler.messages import Ended, Failed, RunnerHandle, RunnerLost, Segment
 from orchestrator.store.records import Record, Start
 from orchestrator.store.writer import Writer
+from orchestrator.units import one_line
 from sandboxes.guest import tree
 
 
@@ -51,7 +52,8 @@ class Link:
             if not running.ending.done():
                 self._polling.result()
             if isinstance(ended := running.ending.result(), Ended):
-                await self._receive(start)
+                for path, why in list((await self._receive(start)).items())[:10]:
+                    ended.outcome.notes.append(one_line(f"not stored: {why}: {path}"))
                 return await asyncio.to_thread(self._writer.commit, start, ended.outcome), ended.halt
             reason = f"the runner failed: {ended.reason}"
         except RunnerLost as error:
@@ -84,7 +86,8 @@ class Link:
                 else:
                     running.ending.set_result(event)
 
-    async def _receive(self, start: Start) -> None:
+    async def _receive(self, start: Start) -> dict[str, str]:
+        """Returns what could not be stored, and why."""
         unpacker = tree.Unpacker(str(self._writer.incoming(start)))
         try:
             while chunk := await self._handle.read(start.path):
@@ -94,3 +97,4 @@ class Link:
             unpacker.finish()
         finally:
             unpacker.close()
+        return unpacker.unread

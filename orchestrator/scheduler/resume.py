@@ -72,7 +72,8 @@ def find_remaining(plan: Plan, store: Store, records: list[Record]) -> Remaining
     jobs = [Job(attempt, cell) for attempt, cell in attempts if attempt.id not in done]
     notes = []
     if other_grader:
-        notes.append(f"a grader has changed since {show_count(other_grader, 'try')}; their rewards stand")
+        since = show_count(other_grader, "try")
+        notes.append(f"a grader or the support model has changed since {since}; their rewards stand")
     return Remaining(jobs, len(attempts), _budget_left(plan, store, records), notes)
 
 

@@ -93,7 +93,9 @@ class Runner:
             outcome = await work.run()
             self._send(Ended(key, outcome, work.halt))
         except Exception as error:  # a full disk, for one: the try could not even be concluded
-            self._send(Failed(key, work.evidence.redactor.text(f"{type(error).__name__}: {error}")))
+            await asyncio.to_thread(shutil.rmtree, self._tries.pop(key).folder, ignore_errors=True)
+            reason = f"{type(error).__name__}: {error}, in {self.host.scratch}"
+            self._send(Failed(key, work.evidence.redactor.text(reason)))
 
     async def _watch_lease(self) -> None:
         while True:

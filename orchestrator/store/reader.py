@@ -13,6 +13,7 @@ from orchestrator.gateway import sse
 from orchestrator.gateway.ledger import Entry, Progress, Totals
 from orchestrator.store.records import FORMAT, Epoch, Outcome, Record, Start
 
+PENDING = ".outcome.json"
 DRIVER_LOST = "the sweep was ended before this try finished"
 Stored = TypeVar("Stored", bound=BaseModel)
 
@@ -60,6 +61,8 @@ class Store:
 
     def as_lost(self, start: Start, reason: str) -> tuple[Outcome, list[Entry]]:
         """What a try comes to if it never reports again: its journal, plus all that it had reserved."""
+        if (pending := self.root / start.path / PENDING).exists():
+            return _load(pending, Outcome), []
         segments = self.journal(start)
         entries = [entry for segment in segments for entry in segment.entries]
         totals = Totals.of(entries)

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from orchestrator.errors import BadInput, OrchestratorError
 from orchestrator.gateway.ledger import Progress, ledger_text
-from orchestrator.store.reader import Store
+from orchestrator.store.reader import PENDING, Store
 from orchestrator.store.records import Epoch, Outcome, Record, Start
 
 _INCOMING = ".incoming"
@@ -44,13 +44,18 @@ class Writer:
     def commit(self, start: Start, outcome: Outcome) -> Record:
         self._check_fence()
         folder, incoming = self.store.root / start.path, self.incoming(start)
-        for path in list(incoming.iterdir()):
+        # Hashing many files takes a while. With this, the next run can finish what a kill interrupts.
+        if not (folder / PENDING).exists():
+            _write_once(folder / PENDING, outcome)
+        for path in list(incoming.glob("*")):
             path.rename(folder / path.name)
-        incoming.rmdir()
+        shutil.rmtree(incoming, ignore_errors=True)
         return self._record(start, outcome)
 
     def commit_lost(self, start: Start, reason: str) -> Record:
         self._check_fence()
+        if (self.store.root / start.path / PENDING).exists():
+            return self.commit(start, self.store.as_lost(start, reason)[0])
         outcome, entries = self.store.as_lost(start, reason)
         shutil.rmtree(self.incoming(start), ignore_errors=True)
         if not (ledger := self.store.root / start.path / "ledger.jsonl").exists():
@@ -64,9 +69,11 @@ class Writer:
                 with path.open("rb") as file:
                     os.fsync(file.fileno())
                     hashes[str(path.relative_to(folder))] = hashlib.file_digest(file, "sha256").hexdigest()
+        hashes.pop(PENDING, None)
         record = Record(start=start, outcome=outcome, files=hashes)
         _write_once(folder / "record.json", record)
         shutil.rmtree(folder / "journal", ignore_errors=True)  # the ledger holds all of it
+        (folder / PENDING).unlink(missing_ok=True)
         return record
 
     def _check_fence(self) -> None:
@@ -89,7 +96,11 @@ def open_writer(store: Store) -> Iterator[Writer]:
             raise BadInput(
                 f"another sweep is running in {store.root}. Wait, or choose another --out"
             ) from None
-        yield Writer(store)
+        try:
+            yield Writer(store)
+        except OSError as error:
+            message = f"cannot write to {store.root}: {error.strerror}"
+            raise OrchestratorError(f"{message}. Fix that, and run the same command again") from None
 
 
 # A reader holds the lock for an instant, to see whether a driver lives.

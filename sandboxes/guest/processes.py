@@ -101,6 +101,7 @@ class Processes:
         os.setsid()
         for target, fd in enumerate(stdio):
             os.dup2(fd, target)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ray blocks some in its workers
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

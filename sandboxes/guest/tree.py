@@ -12,7 +12,8 @@ import stat
 import struct
 from collections.abc import Collection, Iterator
 
-MAX_DEPTH = 100
+MAX_DEPTH = 200
+COLLECTED_DEPTH = 90  # what leaves a sandbox is moved again, under longer prefixes
 CHUNK_BYTES = 1 << 18
 
 _FILE, _FOLDER, _LINK, _SPECIAL, _UNREAD, _END = range(1, 7)
@@ -83,8 +84,8 @@ class _Packer:
             if not (stat.S_ISREG(info.st_mode) or stat.S_ISDIR(info.st_mode)):
                 yield _entry(_SPECIAL, path, "not a file, folder or link")
                 return
-            if path.count("/") >= MAX_DEPTH:
-                yield _entry(_UNREAD, path, f"more than {MAX_DEPTH} folders deep")
+            if path.count("/") >= (depth := COLLECTED_DEPTH if self._unlock else MAX_DEPTH):
+                yield _entry(_UNREAD, path, f"more than {depth} folders deep")
                 return
             fd = self._open(name, parent, info)
         except OSError as error:

@@ -125,3 +125,9 @@ async def test_mcp_tools_return_long_text_images_and_errors(lab, wire):
     text, image, error = map(last_result, lab.provider.seen[1:])
     assert made["stop"] == "finished" and offered(lab.provider.seen[0])[0].startswith("mcp__s__look_up")
     assert "y" * 300_000 in text and "cGl4ZWxz" in image and "Error" in error
+
+
+async def test_an_answer_that_is_not_valid_unicode_or_json_does_not_end_the_loop(lab, wire):
+    odd = Answer("half \ud800", call="shell", arguments={"command": "echo \ud800", "timeout_s": float("nan")})
+    made, _ = await play(lab, wire, odd)
+    assert (made["status"], made["stop"], made["turns"]) == ("counted", "finished", 2)

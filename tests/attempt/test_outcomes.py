@@ -203,6 +203,7 @@ async def test_an_agent_that_cannot_start_is_an_error_and_no_score(lab):
     [
         (Answer(), "tools=[{'type': 'web_search_20250305'}]", "blocked"),
         (Status(400, "this model does not support effort"), "", "error"),
+        (Status(400, "max_tokens is too large: 32000"), "", "error"),
         (Status(400, "prompt is too long"), "", "counted"),
     ],
 )
@@ -248,3 +249,36 @@ async def test_waiting_for_capacity_does_not_use_up_the_time_cap(lab):
     lab.provider.script(Status(429, headers={"retry-after": "5"}), Answer())
     made = await lab.run_one(model(), caps={"time": "4s"})
     assert made["stop"] == "finished" and made["capacity_wait_seconds"] >= 5
+
+
+async def test_a_graders_outage_does_not_rerun_a_try_that_reached_a_cap(lab):
+    lab.task(grader="python3 $TESTS_DIR/ask.py", files={"tests/ask.py": CALL + "call()"})
+    lab.provider.script(Answer(), Status(503))
+    settings = {"support": SUPPORT, "caps": {"turns": 1}, "retry": {"capacity_wait": "0s"}}
+    assert brief(await lab.run_one(python_agent("call(); call()"), **settings)) == ("error", "turn_cap", None)
+
+
+async def test_a_copy_of_a_private_file_in_the_workspace_blocks_the_try(lab):
+    lab.task(settings='private = ["key"]', files={"key": "42", "environment/workspace/notes": "42"})
+    assert "files.private" in (await lab.run_one(shell_agent("true")))["reason"]
+
+
+async def test_a_killed_scanner_is_started_again(lab):
+    running = asyncio.create_task(lab.run_one(shell_agent("echo 42 > answer; head -c 200M /dev/zero > big")))
+    await until(lambda: any("python" in child.name() for child in psutil.Process().children()))
+    next(child for child in psutil.Process().children() if "python" in child.name()).kill()
+    assert brief(await running) == ("counted", "finished", 1)
+
+
+async def test_the_deepest_file_that_is_collected_is_also_graded_and_stored(lab):
+    lab.task(settings='writable = ["a/b"]', grader=f"find . -name deep | wc -l > {REWARD}")
+    made = await lab.run_one(shell_agent(f"mkdir -p a/b/{'d/' * 89}; touch a/b/{'d/' * 89}deep"))
+    assert made["reward"] == 1 and lab.read(made, f"files/a/b/{'d/' * 89}deep") == ""
+
+
+async def test_an_interrupt_lets_a_finished_agent_be_graded(lab):
+    lab.task(grader=f"sleep 2; {GRADER}")
+    running = asyncio.create_task(lab.run_one(shell_agent("echo 42 > answer")))
+    await until(lambda: any(lab.scratch.glob("try-*/out/grader")))
+    lab.driver.interrupt()
+    assert (await running)["reward"] == 1

@@ -50,6 +50,7 @@ models:
             ":4: setups[0]: no task has setups/standrad.md. Did you mean",
         ),
         ("models:", "sandbox: none\nmodels:", ":4: sandbox.kind: 'none' is not known"),
+        ("name: A", "name:\xa0A", "Line 5 has a no-break space"),
         ("name: A", "name: 5.5", ":5: models[0].name: must be text. Put it in quotes"),
         (
             "provider: local",
@@ -117,6 +118,7 @@ async def test_a_bad_sweep_file_is_explained(bench, old, new, message):
             ":2: environment.network_mode: asks for a network",
         ),
         ({"harbor": "[environment]\ngpus = 1"}, ":2: environment.gpus: is not supported"),
+        ({"files": {"task.toml": "[metadata.orchestrat]"}}, "Did you mean `orchestrate`?"),
         ({"files": {"instruction.md": " "}}, "instruction.md: is empty"),
         ({"files": {"instruction.md": b"a\n\xff"}}, "instruction.md:2: is not UTF-8"),
         ({"files": {"task.toml": "", "environment/Dockerfile": ""}}, "only portable tasks are supported"),
@@ -186,3 +188,15 @@ def test_the_frontier_sweep_has_a_price_for_every_model(tmp_path):
     plan = load_plan(Path(__file__).parents[2] / "configs/frontier.yaml", tmp_path)
     accesses = [cell.spec.gateway.agent for cell in plan.cells if cell.spec.gateway.agent]
     assert {access.prices[access.model].source.split()[0] for access in accesses} == {"genai-prices"}
+
+
+async def test_names_may_hold_any_script_and_any_space(bench):
+    bench.task(files={"environment/workspace/Screenshot 9.41\u202fAM.png": ""})
+    bench.file.write_text('tasks: [tasks]\nmodels: [{name: "模型\xa0👩\u200d🔧", agent: nop}]')
+    assert bench.plan().cells[0].model == "模型\xa0👩\u200d🔧"
+
+
+async def test_a_value_that_yaml_cannot_convert_is_no_traceback(bench):
+    bench.file.write_text("name: !!bool abc")
+    with pytest.raises(BadInput, match="put it in quotes"):
+        bench.plan()

@@ -26,6 +26,7 @@ async def test_bad_input_exits_2_before_anything_is_written(bench):
         ("sweep", "sweep.yaml", "--out", "s3://bucket"),
         ("sweep", "sweep.yaml", "--out", "tasks/t/environment/workspace/out"),
         ("sweep", "sweep.yaml", "--sandbox", "none"),
+        ("sweep", "sweep.yaml", "--dry-run", "--out", "sweep.yaml"),
         ("results", "tasks"),
         ("init", "sweep.yaml"),
     ],
@@ -61,7 +62,7 @@ async def test_on_a_terminal_it_asks_and_the_default_is_no(lab):
     os.write(ours, b"\n")
     ran = await finish(await lab.sweep(model()).start(stdin=theirs))
     os.close(ours), os.close(theirs)
-    assert ran.code == 1 and "[y/N]" in ran.stdout and not lab.out.exists()
+    assert ran.code == 1 and "[y/N]" in ran.stderr and not lab.out.exists()
 
 
 async def test_without_a_sandbox_it_says_what_to_do(bench):

@@ -111,13 +111,13 @@ async def test_killed_twice_it_leaves_nothing_and_repeats_no_finished_try(lab):
 
 
 @pytest.mark.parametrize(
-    "send", [lambda pid: os.killpg(pid, signal.SIGINT), lambda pid: os.kill(pid, signal.SIGTERM)]
+    ("send", "number"), [(os.killpg, signal.SIGINT), (os.killpg, signal.SIGHUP), (os.kill, signal.SIGTERM)]
 )
-async def test_ctrl_c_and_term_stop_it_cleanly(lab, send):
+async def test_ctrl_c_and_other_signals_stop_it_cleanly(lab, send, number):
     process = await start_midway(lab)
     processes = family(process)
     scratch = scratch_of(processes)
-    send(process.pid)
+    send(process.pid, number)
     ran = await asyncio.wait_for(finish(process), 30)
     assert (ran.code, ran.stderr) == (130, "") and "same command" in ran.stdout
     await until(lambda: not alive(processes), 5)
@@ -208,3 +208,11 @@ async def test_a_terminal_gets_the_live_view(lab):
     shown = await asyncio.to_thread(read_all)
     assert await process.wait() == 0
     assert "0/1 done, 1 running, 0 waiting, spend $0.00, time left" in shown and "[red]M" in shown
+
+
+async def test_it_goes_on_when_nobody_reads_its_output(lab):
+    ours, theirs = os.pipe()
+    os.close(ours)
+    process = await lab.sweep(AGENT).start(stdout=theirs)
+    os.close(theirs)
+    assert await process.wait() == 0 and lab.tries[0]["reward"] == 1

@@ -155,3 +155,47 @@ async def test_a_call_that_nobody_awaits_is_not_retried(provider):
             await asyncio.wait_for(client.ask(), 0.15)
         await client.gateway.drain(5)
     assert provider.bills == []
+
+
+@pytest.mark.parametrize(
+    ("failure", "cause"),
+    [
+        (Status(404, "model: m"), Cause.MODEL),
+        (Status(403, {"type": "permission_error"}), Cause.KEY),
+        (Status(400, "This organization has been disabled."), Cause.KEY),
+        (Status(429, {"type": "exceeded_current_quota_error"}), Cause.BILLING),
+    ],
+)
+async def test_a_fault_that_begins_midway_is_not_the_agents(provider, failure, cause):
+    provider.script(Answer(), failure)
+    async with gateway_to(provider, "messages") as client:
+        await client.ask()
+        await client.ask()
+    assert client.meter.halt.cause == cause
+
+
+async def test_a_wrong_address_is_a_fault_of_the_endpoint(provider):
+    async with gateway_to(provider, "chat", base_url=provider.url) as client:
+        await client.ask()
+    assert client.meter.halt.cause == Cause.ENDPOINT and "base_url" in client.meter.halt.reason
+
+
+@pytest.mark.parametrize(
+    "choice", [{"error": {"code": 502}}, {"finish_reason": "insufficient_system_resource"}]
+)
+async def test_a_failure_within_a_choice_is_no_answer(provider, choice):
+    provider.script(
+        Broken("error", {"choices": [{"index": 0, "delta": {}} | choice], "usage": {"total_tokens": 1}}),
+        Answer(),
+    )
+    async with gateway_to(provider, "chat") as client:
+        await client.ask(stream=True)
+    assert client.outcomes == ["broken", "answered"]
+
+
+async def test_time_spent_on_an_answer_is_not_a_wait_for_capacity(provider):
+    provider.script(Broken(after_s=0.5), Status(429), Answer(delay_s=1), Status(429), Answer())
+    async with gateway_to(provider, "messages", wait_s=0.3) as client:
+        first = asyncio.create_task(client.ask(stream=True))
+        await asyncio.sleep(1)
+        assert (await client.ask()).status == (await first).status == 200

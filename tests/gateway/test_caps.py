@@ -166,3 +166,64 @@ async def test_no_call_is_forwarded_past_the_time_cap(provider):
         await stopwatch.run_out()
         assert (await client.ask()).status == 401
     assert len(provider.seen) == 1
+
+
+@pytest.mark.parametrize("status", [429, 500, 529])
+async def test_an_outage_of_the_token_count_is_not_a_cap(provider, wire, status):
+    provider.count_failures = [status] * 2
+    async with gateway_to(provider, wire, dollars=1) as client:
+        assert (await client.ask("word" * 100_000)).status == 200
+    provider.count_failures = [529] * 1000
+    async with gateway_to(provider, wire, dollars=1, wait_s=0.1) as client:
+        await client.ask("word" * 100_000)
+    assert client.meter.halt.cause == Cause.CAPACITY
+
+
+async def test_a_reservation_rests_on_the_models_maximum_only_if_that_is_sent(provider):
+    provider.script(Answer(output=100_000))
+    async with gateway_to(provider, "responses", dollars=1, max_output_tokens=4000) as client:
+        await client.ask(limit=None)
+    assert provider.seen[0].limit == 4000 and not client.meter.callers[Role.AGENT].was_cut_short
+
+
+async def test_a_deferred_tool_is_reserved_when_it_is_loaded(provider):
+    provider.can_count = False
+    provider.input_tokens = lambda body: 20_000 if "tool_reference" in str(body) else 20
+    tools = [{"name": "big", "description": "x" * 20_000, "input_schema": {}, "defer_loading": True}]
+    messages = [{"role": "user", "content": "hello"}]
+    load = {"type": "tool_result", "content": [{"type": "tool_reference", "tool_name": "big"}]}
+    async with gateway_to(provider, "messages", dollars="0.1") as client:
+        await client.ask(messages, tools=tools)
+        await client.ask([*messages, {"role": "user", "content": [load]}], tools=tools)
+    assert client.segments[2].reserved >= provider.bills[1]
+
+
+async def test_images_on_chat_are_counted(provider):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    async with gateway_to(provider, "chat", dollars="0.1") as client:
+        assert (await client.ask([{"role": "user", "content": [image] * 6}])).status == 200
+
+
+async def test_a_supplied_limit_is_fitted_to_the_context_each_time(provider):
+    words = (
+        "'max_tokens' is too large. The maximum context length is 32768 and your request has {} input tokens"
+    )
+
+    def behave(seen):
+        size = provider.input_tokens(seen.body)
+        return Status(400, words.format(size)) if seen.limit + size > 32_768 else Answer()
+
+    provider.behave = behave
+    async with gateway_to(provider, "chat", dollars=3) as client:
+        for text in ("word" * 20_000, "short"):
+            assert (await client.ask(text, limit=None)).status == 200
+    assert [seen.limit // 1000 for seen in provider.seen] == [128, 12, 128, 32]
+
+
+async def test_a_server_that_rejects_the_older_limit_is_sent_the_newer(provider):
+    provider.behave = lambda seen: (
+        Status(400, "Unsupported: 'max_tokens'") if "max_tokens" in seen.body else Answer()
+    )
+    async with gateway_to(provider, "chat", dollars="0.15") as client:
+        assert (await client.ask(limit=None, max_completion_tokens=64_000)).status == 200
+    assert provider.seen[1].limit < 10_000

@@ -197,3 +197,15 @@ async def test_a_private_ca_and_a_company_proxy(tmp_path):
     assert untrusted.cause == unwelcome.cause == Cause.ENDPOINT
     assert "ca_file" in untrusted.reason and "407" in unwelcome.reason and "password" not in unwelcome.reason
     assert len(provider.bills) == 1 and len(tunnels) == 2 and KEY.encode() not in b"".join(tunnels)
+
+
+@pytest.mark.parametrize("messages", [[{}] * 20_001, [{"content": [0] * 500_000}]], ids=len)
+async def test_a_request_that_would_hold_up_the_runner_is_refused(provider, messages):
+    async with gateway_to(provider, "chat") as client:
+        assert (await client.ask(messages)).status == 413
+
+
+async def test_a_placeholder_key_is_not_masked_in_answers(provider):
+    provider.script(Answer("<input placeholder=x>"))
+    async with gateway_to(provider, "chat", environ={"KEY": "placeholder"}) as client:
+        assert "<input placeholder=x>" in (await client.ask()).text

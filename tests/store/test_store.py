@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import sys
 from decimal import Decimal
 
 import pytest
@@ -84,3 +85,14 @@ async def test_an_unknown_cost_is_never_0_and_names_stay_text(bench, begun):
     assert document["tries"][0]["dollars"] is document["tries"][0]["total_dollars"] is None
     assert (row["model"], row["reward"], row["dollars"]) == ("'=1+1 | <b>[bold]", "-1.0", "")
     assert r"| =1+1 \| \<b\>\[bold\] | -1.00  1 of 2, 0s  – |" in table.to_markdown(results)
+
+
+async def test_a_commit_that_was_cut_short_is_finished_and_not_repeated(bench, begun, monkeypatch):
+    writer, start = begun
+    (writer.incoming(start) / "agent.log").write_text("kept")
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Writer, "_record", lambda *_: sys.exit())
+        writer.commit(start, Outcome(status="counted", settled=True))
+    assert len(find_remaining(bench.plan(), writer.store, writer.store.records_with_lost()).jobs) == 1
+    record = writer.commit_lost(start, "killed")
+    assert (record.outcome.status, set(record.files)) == ("counted", {"start.json", "agent.log"})

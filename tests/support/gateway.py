@@ -74,12 +74,13 @@ async def gateway_to(
     support_dollars=None,
     journal=None,
     environ=None,
+    max_output_tokens=None,
     **options,
 ):
     api = "anthropic" if wire == "messages" else "openai"
     options = {"base_url": provider.base_url(wire), "api_key_env": "KEY"} | options
     spec = ProviderSpec(name="mock", api=api, wire=wire, **options)
-    access, segments = Access(spec, {"m": price}), []
+    access, segments = Access(spec, {"m": price}, max_output_tokens), []
     settings = GatewaySpec(
         Caps(turns, None, _money(dollars)),
         Retry(wait_s, _money(allowance), first_pause_s=0.002),

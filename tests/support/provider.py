@@ -46,6 +46,7 @@ class Status:
 class Broken:
     how: str = "cut"  # or: reset, ended, error
     error: dict | None = None
+    after_s: float = 0.0
 
 
 @dataclass
@@ -75,7 +76,7 @@ class Seen:
 class MockProvider:
     def __init__(self):
         self.behave = lambda seen: Answer()
-        self.can_count = True
+        self.can_count, self.count_failures = True, []
         self.bytes_per_token = 4
         self.seen, self.bills, self.broken, self.counts = [], [], 0, 0
         self.url = None
@@ -112,6 +113,8 @@ class MockProvider:
         body = json.loads(await http.content.read())
         if http.path in _COUNT_ROUTES and self.can_count:
             self.counts += 1
+            if self.count_failures:
+                return web.json_response({}, status=self.count_failures.pop())
             return web.json_response({"input_tokens": self.input_tokens(body)})
         wire = next((name for name, route in ROUTES.items() if route == http.path), None)
         if wire is None:
@@ -169,6 +172,7 @@ class MockProvider:
                 data = json.dumps(rendered.body).encode()[:40]
             await response.prepare(http)
             await response.write(data)
+            await asyncio.sleep(action.after_s)
         if action.how in ("reset", "cut"):
             http.transport.close()
         return response

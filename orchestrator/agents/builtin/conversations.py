@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from orchestrator.agents.stage import AgentFailed, Stage
 from orchestrator.gateway import failures, sse
 from orchestrator.gateway.sse import Json
 from orchestrator.gateway.wires import WIRES
-from orchestrator.gateway.wires.base import as_object, blocks
+from orchestrator.gateway.wires.base import Answer, as_object, blocks
 
 _DEFAULT_MAX_TOKENS = 32_000  # Messages requires a limit
 
@@ -48,11 +49,13 @@ class Conversation(ABC):
     async def ask(self) -> Turn:
         # The SDKs' own accumulators drop fields that compatible servers need back, and fail on some streams.
         data = await self._send()
-        whole = sse.json_object(data)
-        answer = self._wire.assemble(sse.parse(data)) if whole is None else None
-        if error := answer.error if answer else (whole or {}).get("error") and whole:
+        body = sse.json_object(data)
+        answer = self._wire.assemble(sse.parse(data)) if body is None else Answer(body)
+        if error := answer.error or self._wire.failure(answer.body):
             raise AgentFailed(f"its call failed: {failures.message_of(error)}")
-        body = answer.body if answer else whole or {}
+        # Half of a surrogate pair, or NaN, could not be sent back with the history.
+        text = json.dumps(answer.body, ensure_ascii=False).encode(errors="replace")
+        body = json.loads(text, parse_constant=lambda _: None)
         self.was_cut = self._wire.hit_output_limit(body)
         return self._take(body)
 

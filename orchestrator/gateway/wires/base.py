@@ -12,6 +12,7 @@ from orchestrator.gateway.prices import Caching, Usage
 from orchestrator.gateway.sse import Event, Json
 
 _CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
+_MAX_MESSAGES = 20_000  # more would hold up every other try on the runner
 
 
 class Refusal(Exception):
@@ -90,7 +91,10 @@ class Wire(ABC):
         return request
 
     def conversation(self, body: Json) -> list[Json]:
-        return objects(body.get(self.conversation_key), self.conversation_key)
+        messages = objects(body.get(self.conversation_key), self.conversation_key)
+        if len(messages) > _MAX_MESSAGES:
+            raise Refusal("too_large", f"the request is too large: over {_MAX_MESSAGES:,} messages", 413)
+        return messages
 
     def outgoing(self, body: Json, output_limit: int | None, is_vendor: bool) -> Json:
         """The body to send, with `output_limit` if that is given."""
@@ -102,11 +106,15 @@ class Wire(ABC):
     def replay(self, events: list[Event], body: Json) -> bytes:
         return b"".join(event.raw for event in events)
 
-    def count_query(self, request: Request, known_pieces: int) -> tuple[str, Json, bool]:
-        """The route and body that ask for a token count, and whether that covers the whole request."""
+    def count_query(self, request: Request, known_pieces: int) -> tuple[str, Json]:
+        """The route and body that ask for a token count. Without `count_route`, it is of the new pieces."""
         assert self.count_route is not None
         keys = self.prompt_fields | {self.conversation_key}
-        return self.count_route, {k: v for k, v in request.body.items() if k in keys}, True
+        return self.count_route, {k: v for k, v in request.body.items() if k in keys}
+
+    def failure(self, answer: Json) -> Json | None:
+        """The error in an answer that came with status 200."""
+        return answer if answer.get("error") else None
 
     def stored_ids(self, answer: Json) -> list[str]:
         """Ids by which a later request may refer to parts of this answer."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +12,7 @@ from orchestrator.gateway.wires import base, openai_common
 from orchestrator.gateway.wires.base import Answer, Request, Wire, as_object, blocks, objects, tokens
 
 _REPEATED_IN_DELTAS = ("role", "id", "type", "name", "format")
-_INLINE_DATA = re.compile(r"data:[\w/+.-]+;base64,[\w+/=]*")
+_FAILED_FINISHES = ("error", "insufficient_system_resource")  # OpenRouter's and DeepSeek's
 
 
 class Chat(Wire):
@@ -29,7 +28,7 @@ class Chat(Wire):
     )
     other_fields = openai_common.FIELDS | {
         *("n", "seed", "stop", "logit_bias", "logprobs", "frequency_penalty", "presence_penalty"),
-        *("top_k", "min_p", "repetition_penalty", "cache_control"),
+        *("top_k", "min_p", "repetition_penalty", "cache_control", "modalities"),
     }
 
     def inspect(self, request: Request) -> None:
@@ -49,6 +48,8 @@ class Chat(Wire):
                     openai_common.add_file(piece, kind, as_object(part.get(kind)))
                 elif kind not in ("text", "refusal", "thinking"):
                     raise base.unknown_content(kind)
+        if body.get("modalities", ["text"]) != ["text"]:
+            raise base.Refusal("field", 'only text output can be metered, so `modalities` must be ["text"]')
         request.choices = base.whole_number(body, "n") if "n" in body else 1
         openai_common.note_billing(request)
 
@@ -67,10 +68,25 @@ class Chat(Wire):
             events = [event for event in events if event.data.get("choices") or not event.data.get("usage")]
         return super().replay(events, body)
 
-    def count_query(self, request: Request, known_pieces: int) -> tuple[str, Json, bool]:
-        # This API counts nothing, so its neighbour is asked about the new text alone.
-        text = "\n".join(_strings([piece.content for piece in request.pieces[known_pieces:]]))
-        return "/v1/responses/input_tokens", {"model": request.model, "input": text}, False
+    def count_query(self, request: Request, known_pieces: int) -> tuple[str, Json]:
+        # This API counts nothing, so its neighbour is asked about what is new.
+        media, texts = [], []
+        for piece in request.pieces[known_pieces:]:
+            parts = list(blocks(piece.content.get("content")))
+            media += [each for each in map(_as_input, parts) if each]
+            texts.append(piece.content | {"content": [part for part in parts if not _as_input(part)]})
+        text = "\n".join(_strings(texts))
+        content = [{"type": "input_text", "text": text}, *media]
+        return "/v1/responses/input_tokens", {
+            "model": request.model,
+            "input": [{"role": "user", "content": content}],
+        }
+
+    def failure(self, answer: Json) -> Json | None:
+        for choice in blocks(answer.get("choices")):
+            if choice.get("error") or choice.get("finish_reason") in _FAILED_FINISHES:
+                return {"error": choice.get("error") or f"the answer ended on {choice['finish_reason']}"}
+        return super().failure(answer)
 
     def assemble(self, events: list[Event]) -> Answer:
         completion: Json = {}
@@ -83,6 +99,7 @@ class Chat(Wire):
                 index = tokens(delta, "index")
                 choice = choices.setdefault(index, {"index": index, "message": {}, "finish_reason": None})
                 _merge(choice["message"], as_object(delta.get("delta")))
+                choice |= {"error": delta["error"]} if delta.get("error") else {}
                 choice["finish_reason"] = delta.get("finish_reason") or choice["finish_reason"]
         finished = bool(choices) and all(choice["finish_reason"] for choice in choices.values())
         is_done = any(event.is_done for event in events)
@@ -119,13 +136,22 @@ def _merge(into: Json, delta: Json) -> None:
             into[key] = value
 
 
-def _strings(value: Any, key: str = "") -> Iterator[str]:
+def _strings(value: Any) -> Iterator[str]:
     if isinstance(value, dict):
         for name, item in value.items():
             yield f'"{name}": '
-            yield from _strings(item, name if "image_url" not in (key, name) else "image_url")
+            yield from _strings(item)
     elif isinstance(value, list):
         for item in value:
             yield from _strings(item)
-    elif key != "image_url" or not _INLINE_DATA.fullmatch(str(value)):
+    else:
         yield str(value)
+
+
+def _as_input(part: Any) -> Json | None:
+    """An image or a file, in the form that Responses takes."""
+    kind = as_object(part).get("type")
+    if kind == "image_url":
+        image = as_object(part.get(kind))
+        return {"type": "input_image", "image_url": image.get("url", part.get(kind)), "detail": "high"}
+    return as_object(part.get(kind)) | {"type": "input_file"} if kind == "file" else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from typing import Any
 
@@ -44,8 +45,13 @@ class Messages(Wire):
         for tool in objects(body.get("tools"), "tools"):
             _check_tool(tool, head)
         _check_content(body.get("system"), head)
+        # A deferred tool is not in the prompt, nor in its reported size, until a reference loads it.
+        deferred = [len(json.dumps(tool)) for tool in blocks(body.get("tools")) if tool.get("defer_loading")]
         for message in messages:
             _check_content(message.content.get("content"), message)
+            if deferred:
+                references = json.dumps(message.content).count('"tool_reference"')
+                base.add_media(message, None, references * max(deferred))
         request.tier = _tier(body)
         edits = blocks(as_object(body.get("context_management")).get("edits"))
         if "compaction" in body or any(not str(edit.get("type")).startswith("clear_") for edit in edits):

@@ -1,0 +1,72 @@
+"""Waits out a provider's lack of capacity, off the caller's clock."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import tenacity
+
+from orchestrator.gateway.meter import Meter
+
+Result = TypeVar("Result")
+
+_LONGEST_PAUSE_S = 30
+
+
+class NoCapacity(Exception):
+    def __init__(
+        self, detail: str, started: float, retry_after_s: float | None, was_answering: bool = False
+    ) -> None:
+        super().__init__(detail)
+        self.started, self.retry_after_s, self.was_answering = started, retry_after_s, was_answering
+
+
+async def until_capacity(meter: Meter, ask: Callable[[], Awaitable[Result]]) -> Result:
+    """Raises the last NoCapacity once the try's wait has run out."""
+    first_s = meter.retry.first_pause_s
+    backoff = tenacity.wait_random_exponential(first_s, _LONGEST_PAUSE_S, min=first_s / 2)
+    last: NoCapacity | None = None
+
+    async def ask_off_the_clock() -> Result:
+        nonlocal last
+        try:
+            return await ask()
+        except NoCapacity as error:
+            last = error
+            if error.was_answering:
+                meter.clock.excuse(error.started)
+            else:
+                meter.clock.begin_wait(error.started).end = time.monotonic()
+            meter.report()
+            raise
+
+    def pause_s(state: tenacity.RetryCallState) -> float:
+        jittered_s = backoff(state)
+        wanted_s = max(jittered_s, ((last and last.retry_after_s) or 0) + jittered_s / 10)
+        return max(0, min(wanted_s, meter.wait_left_s))
+
+    async def pause(seconds: float) -> None:
+        wait = meter.clock.begin_wait(time.monotonic())
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            wait.end = time.monotonic()
+
+    def is_over(state: tenacity.RetryCallState) -> bool:
+        # One silence can outlast the whole wait. It still gets a second chance.
+        is_one_silence = (
+            state.attempt_number == 1 and (state.seconds_since_start or 0) >= meter.retry.capacity_wait_s > 0
+        )
+        return meter.wait_left_s <= 0 and not is_one_silence
+
+    retrying = tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(NoCapacity),
+        wait=pause_s,
+        stop=is_over,
+        sleep=pause,
+        reraise=True,
+    )
+    return await retrying(ask_off_the_clock)
