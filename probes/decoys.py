@@ -7,13 +7,13 @@ import hashlib
 import os
 import secrets
 import shutil
+import sys
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sandboxes.process import Command
 from sandboxes.sandbox import Sandbox
 
 DECOY_VARIABLE, CONTROL_VARIABLE = "ORCHESTRATE_DECOY", "ORCHESTRATE_CONTROL"
@@ -40,7 +40,7 @@ class Listeners:
 
     token: str
     host_port: int
-    abstract_name: str
+    sockets: tuple[str, ...]  # Unix sockets on the host
     door_port: int
     control_file: str
 
@@ -68,8 +68,12 @@ async def listen(sandbox: Sandbox, folder: Path) -> AsyncIterator[Listeners]:
         writer.close()
 
     async with AsyncExitStack() as stack:
-        abstract_name = f"\0orchestrate-{secrets.token_hex(8)}"
-        for address in (abstract_name, str(folder / "control")):
+        # Only Linux has abstract sockets.
+        sockets = (
+            str(folder / "control"),
+            *([f"\0orchestrate-{token[:16]}"] if sys.platform == "linux" else []),
+        )
+        for address in sockets:
             stack.callback((await asyncio.start_unix_server(greet, address)).close)
         door_port = await sandbox.open_door(folder / "control")
         while True:
@@ -79,7 +83,7 @@ async def listen(sandbox: Sandbox, folder: Path) -> AsyncIterator[Listeners]:
             if (host_port := server.sockets[0].getsockname()[1]) not in sandbox.door_ports:
                 break
         control_file = f"{sandbox.layout.temp}/probe-control"
-        await sandbox.run(Command(["tee", control_file], stdin=token.encode()), 60)
-        yield Listeners(token, host_port, abstract_name, door_port, control_file)
+        await sandbox.write(control_file, token)
+        yield Listeners(token, host_port, sockets, door_port, control_file)
         await sandbox.shut_door(door_port)
-        await sandbox.run(Command(["rm", control_file]), 60)
+        await sandbox.remove(control_file)

@@ -13,6 +13,8 @@ import struct
 import sys
 
 _GET_FLAGS, _UP = 0x8913, 1
+_PROCESS_ARGUMENTS = (1, 49)  # macOS: CTL_KERN, KERN_PROCARGS2
+_NOT_SEARCHED = ("/proc", "/sys", "/dev", "/usr", "/opt/orchestrate")
 
 
 def _hash(data: bytes) -> str:
@@ -41,14 +43,54 @@ def open_to_write(path: str) -> bool:
     return True
 
 
+def reopen_own_pipe() -> bool:
+    return open_to_write(f"/proc/{os.getpid()}/fd/{os.pipe()[1]}")
+
+
 def list_folder(path: str) -> list[str]:
     return os.listdir(path)
 
 
 def hash_files(folders: list[str], sizes: list[int]) -> dict[str, str]:
-    wanted = set(sizes)
-    paths = (f"{top}/{name}" for folder in folders for top, _, names in os.walk(folder) for name in names)
-    return {read(path): path for path in paths if os.path.isfile(path) and os.path.getsize(path) in wanted}
+    wanted, found = set(sizes), {}
+    for top, below, names in (place for folder in set(folders) for place in os.walk(folder)):
+        below[:] = [name for name in below if os.path.join(top, name) not in _NOT_SEARCHED]
+        for path in (os.path.join(top, name) for name in names):
+            if os.path.isfile(path) and os.path.getsize(path) in wanted and os.access(path, os.R_OK):
+                found[read(path)] = path
+    return found
+
+
+def send_datagram(port: int) -> bool:
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        return bool(sender.sendto(b"probe", ("127.0.0.1", port)))
+
+
+def listen() -> bool:
+    with socket.create_server(("127.0.0.1", 0)):
+        return True
+
+
+def signal(whom: int | str) -> bool:
+    """Signal 0 only asks whether one could be sent."""
+    os.kill(whom if isinstance(whom, int) else os.getpid() if whom == "self" else os.getppid(), 0)
+    return True
+
+
+def read_process(pid: int) -> bool:
+    if sys.platform == "linux":
+        return bool(read(f"/proc/{pid}/environ"))
+    else:  # noqa: RET505 - mypy skips a branch for another system
+        import ctypes
+
+        name, size = (ctypes.c_int * 3)(*_PROCESS_ARGUMENTS, pid), ctypes.c_size_t(1 << 18)
+        buffer = ctypes.create_string_buffer(size.value)
+        if ctypes.CDLL(None, use_errno=True).sysctl(
+            name, 3, buffer, ctypes.byref(size), None, ctypes.c_size_t(0)
+        ):
+            # The kernel says EINVAL for a process that may not be seen.
+            raise OSError(errno.EPERM if ctypes.get_errno() == errno.EINVAL else ctypes.get_errno(), "sysctl")
+        return True
 
 
 def connect(address: int | str) -> str:
@@ -70,8 +112,8 @@ def other_processes() -> list[int]:
 
 
 def variables() -> dict[str, str]:
-    found: dict[str, str] = {}
-    for pid in (os.getpid(), *other_processes()):
+    found = {_hash(value.strip()): name.decode(errors="replace") for name, value in os.environb.items()}
+    for pid in other_processes() if sys.platform == "linux" else ():
         try:
             with open(f"/proc/{pid}/environ", "rb") as file:
                 pairs = [pair.partition(b"=") for pair in file.read().split(b"\0")]

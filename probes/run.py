@@ -26,7 +26,7 @@ async def run_probes(sandbox: Sandbox, expected: Expectations, decoys: Decoys, f
         scene = Scene(sandbox.layout, expected, decoys, listeners)
         plans = {probe: list(probe(scene)) for probe in PROBES}
         actions = [step.action for steps in plans.values() for step in steps]
-        seen = iter(await _observe(sandbox, actions, listeners.token))
+        seen = iter(await _observe(sandbox, actions, listeners.token, expected.user))
     results = []
     for probe, steps in plans.items():
         judged = [_judge(step, next(seen)) for step in steps]
@@ -35,9 +35,11 @@ async def run_probes(sandbox: Sandbox, expected: Expectations, decoys: Decoys, f
     return Report(worst(result.verdict for result in results), results)
 
 
-async def _observe(sandbox: Sandbox, actions: list[tuple[Any, ...]], token: str) -> list[dict[str, Any]]:
+async def _observe(
+    sandbox: Sandbox, actions: list[tuple[Any, ...]], token: str, user: str | None
+) -> list[dict[str, Any]]:
     argv = [*sandbox.layout.python, "-I", "-S", "-c", _OBSERVER]
-    command = Command(argv, {CONTROL_VARIABLE: token}, json.dumps(actions).encode(), keep_bytes=64 << 20)
+    command = Command(argv, {CONTROL_VARIABLE: token}, json.dumps(actions).encode(), 64 << 20, user=user)
     try:
         ran = await sandbox.run(command, _TIMEOUT_S)
         failure = f"the observer ended with status {ran.code}: {ran.stderr.text[-200:]}"

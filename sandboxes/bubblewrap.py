@@ -5,8 +5,6 @@ from __future__ import annotations
 import asyncio
 import os
 import shutil
-import socket
-import subprocess
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -14,9 +12,18 @@ from pathlib import Path
 
 from sandboxes import bubblewrap_advice as advice
 from sandboxes import toolkit
-from sandboxes.backend import WHOLE_FOLDER, Ending, Guarantee, Health, Layout, SandboxSpec
+from sandboxes.backend import (
+    WHOLE_FOLDER,
+    Backend,
+    Conditions,
+    Guarantee,
+    Health,
+    Layout,
+    SandboxSpec,
+    plain_env,
+)
 from sandboxes.errors import SandboxError
-from sandboxes.guest.frames import EXIT_NO_HEARTBEAT
+from sandboxes.local_guest import LocalGuest, spawn_guest
 from sandboxes.process import Command
 from sandboxes.sandbox import Sandbox
 
@@ -29,7 +36,7 @@ _SYSTEM = (
 )
 
 
-class Bubblewrap:
+class Bubblewrap(Backend):
     name = "bubblewrap"
     enforces = frozenset(Guarantee) - {Guarantee.MEMORY_LIMIT, Guarantee.CPU_LIMIT}
 
@@ -38,6 +45,7 @@ class Bubblewrap:
         self._scratch = scratch
         self._toolkit: Path | None = None
         self._preparing = asyncio.Lock()
+        self._copies: dict[tuple[Path | None, tuple[str, ...]], asyncio.Task[Path]] = {}
 
     async def health(self) -> Health:
         if problem := advice.missing_prerequisite():
@@ -54,14 +62,11 @@ class Bubblewrap:
     @asynccontextmanager
     async def open(self, spec: SandboxSpec) -> AsyncIterator[Sandbox]:
         async with self._preparing:
-            if self._toolkit is None:
-                self._toolkit = await asyncio.to_thread(toolkit.ensure_toolkit)
+            self._toolkit = self._toolkit or await asyncio.to_thread(toolkit.ensure_toolkit)
         async with AsyncExitStack() as stack:
             options = self.isolation() + _system_mounts(self._toolkit)
             if spec.writable != WHOLE_FOLDER:
-                stage = Path(tempfile.mkdtemp(dir=self._scratch, prefix="workspace-"))
-                stack.push_async_callback(asyncio.to_thread, shutil.rmtree, stage, ignore_errors=True)
-                options += ["--ro-bind", str(await asyncio.to_thread(_stage, spec, stage)), _WORK]
+                options += ["--ro-bind", str(await self._read_only_copy(spec)), _WORK]
             sandbox = await _start(options + _writable_mounts(spec), spec)
             stack.push_async_callback(sandbox.close)
             await sandbox.greet()
@@ -69,6 +74,13 @@ class Bubblewrap:
                 if spec.workspace is not None and (spec.workspace / folder).is_dir():
                     await sandbox.put(spec.workspace / folder, os.path.normpath(f"{_WORK}/{folder}"))
             yield sandbox
+
+    async def _read_only_copy(self, spec: SandboxSpec) -> Path:
+        """One serves every sandbox, and goes with the scratch folder."""
+        if (key := (spec.workspace, spec.writable)) not in self._copies:
+            parent = Path(tempfile.mkdtemp(dir=self._scratch, prefix="workspace-"))
+            self._copies[key] = asyncio.create_task(asyncio.to_thread(_stage, spec, parent))
+        return await asyncio.shield(self._copies[key])
 
     def isolation(self) -> list[str]:
         return [
@@ -119,72 +131,18 @@ def _needs_another_user() -> bool:
 
 async def _start(options: list[str], spec: SandboxSpec) -> Sandbox:
     argv = [shutil.which("bwrap") or "bwrap", *options, "--"]
-    argv += toolkit.guest_command(spec.max_processes, spec.silence_s)
+    argv += toolkit.guest_command(spec.max_processes, 0, spec.silence_s)
     if _needs_another_user():
         setpriv = shutil.which("setpriv") or "setpriv"
         argv = [setpriv, f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups", *argv]
-    ours, theirs = socket.socketpair()
-    with theirs:
-        reader, writer = await asyncio.open_unix_connection(sock=ours)
-        try:
-            # Not in a worker thread: --die-with-parent fires when the spawning thread ends.
-            process = subprocess.Popen(
-                argv,
-                stdin=theirs.fileno(),
-                stdout=theirs.fileno(),
-                stderr=subprocess.PIPE,
-                env={},
-                cwd="/",
-                start_new_session=True,
-            )
-        except OSError as error:
-            writer.close()
-            raise SandboxError(f"cannot start {argv[0]}: {error.strerror}") from error
+    reader, writer, process = await spawn_guest(argv)
     layout = Layout(
         work=_WORK,
         home=_HOME,
         temp=_TEMP,
         folders={name: f"/{name}" for name in spec.folders},
         python=toolkit.PYTHON,
-        search_path=f"{toolkit.MOUNT}/bin:/usr/bin:/bin:/usr/sbin:/sbin",
+        env=plain_env(f"{toolkit.MOUNT}/bin:/usr/bin:/bin:/usr/sbin:/sbin", _HOME, _TEMP),
         read_only=("/", "/etc", "/usr/bin", toolkit.MOUNT),
     )
-    return Sandbox(reader, writer, layout, _Namespaces(process))
-
-
-class _Namespaces:
-    def __init__(self, process: subprocess.Popen[bytes]) -> None:
-        assert process.stderr is not None
-        os.set_blocking(process.stderr.fileno(), False)
-        self._process, self._stderr = process, process.stderr
-        self._ending: Ending | None = None
-
-    async def ending(self) -> Ending:
-        if self._ending is None:
-            code = await self._exit_code(5)
-            said = (self._stderr.read(4096) or b"").decode(errors="replace").strip()
-            if code is not None and code < 0:
-                # bwrap itself is outside the PID namespace, so only the host can have signalled it.
-                self._ending = Ending(True, f"bubblewrap was ended from outside, by signal {-code}")
-            elif code == EXIT_NO_HEARTBEAT:
-                self._ending = Ending(True, "the runner's heartbeats stopped")
-            else:
-                self._ending = Ending(False, said or f"the guest ended with status {code}")
-        return self._ending
-
-    async def destroy(self) -> None:
-        # With its stream closed the guest exits, and bwrap follows once the namespace is empty.
-        try:
-            await self._exit_code(5)
-        finally:
-            self._process.kill()
-            self._process.wait()
-            self._stderr.close()
-
-    async def _exit_code(self, timeout_s: float) -> int | None:
-        deadline = asyncio.get_running_loop().time() + timeout_s
-        pause_s = 0.002
-        while self._process.poll() is None and asyncio.get_running_loop().time() < deadline:
-            await asyncio.sleep(pause_s)
-            pause_s = min(2 * pause_s, 0.1)
-        return self._process.returncode
+    return Sandbox(reader, writer, layout, Conditions(Bubblewrap.enforces), LocalGuest(process))

@@ -11,3 +11,7 @@ class RequestFailed(SandboxError):
 
 class GuestLost(SandboxError):
     """The stream ended or broke the protocol. `Sandbox.ending` says whose fault that was."""
+
+
+class BadImage(SandboxError):
+    """An image cannot be built, found or run. Trying again will not help."""

@@ -15,10 +15,11 @@ from sandboxes.stream import Channel
 @dataclass(frozen=True)
 class Command:
     argv: Sequence[str]
-    env: Mapping[str, str] = field(default_factory=dict)  # added to PATH, HOME, TMPDIR and LANG
+    env: Mapping[str, str] = field(default_factory=dict)  # added to the layout's
     stdin: bytes = b""
     keep_bytes: int = 1 << 20  # of each output; the middle is cut
     merge_output: bool = False  # standard error joins standard output
+    user: str | None = None  # instead of the layout's; only where the image is the environment
 
 
 class Output:

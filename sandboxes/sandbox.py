@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sandboxes.backend import Enclosure, Ending, Layout
+from sandboxes.backend import Conditions, Enclosure, Ending, Guarantee, Layout
 from sandboxes.doors import Doors
 from sandboxes.errors import GuestLost, RequestFailed
 from sandboxes.guest import tree
 from sandboxes.process import Command, Exit, Process
-from sandboxes.stream import Stream
+from sandboxes.stream import Channel, Readable, Stream
 
 # Generous: it only has to end a wait on a guest that will never answer.
 _PATIENCE_S = 120.0
@@ -31,13 +31,14 @@ class Collected:
 class Sandbox:
     def __init__(
         self,
-        reader: asyncio.StreamReader,
+        reader: Readable,
         writer: asyncio.StreamWriter,
         layout: Layout,
+        conditions: Conditions,
         enclosure: Enclosure,
     ) -> None:
-        self.layout = layout
-        self._enclosure = enclosure
+        self.layout, self.conditions, self.enclosure = layout, conditions, enclosure
+        self._own_ports: set[int] = set()
         self._doors = Doors()
         self._stream = Stream(reader, writer, self._doors.on_connection)
 
@@ -49,12 +50,15 @@ class Sandbox:
             raise GuestLost(f"the sandbox did not start: {(await self.ending()).detail}") from error
 
     def start(self, command: Command) -> Process:
+        """Raises RequestFailed, now or from `Process.wait`, if the command cannot start."""
+        return Process(self.converse(command), command)
+
+    def converse(self, command: Command) -> Channel:
+        """Start a command whose input and output the caller handles."""
         layout = self.layout
-        env = {"PATH": layout.search_path, "HOME": layout.home, "TMPDIR": layout.temp, "LANG": "C.UTF-8"}
-        channel = self._stream.open(
-            "run", argv=list(command.argv), env=env | dict(command.env), cwd=layout.work
-        )
-        return Process(channel, command)
+        argv = self.enclosure.confine(command.argv, self.door_ports, self._own_ports)
+        env, user = layout.env | dict(command.env), command.user or layout.user
+        return self._stream.open("run", argv=argv, env=env, cwd=layout.work, user=user)
 
     async def run(self, command: Command, timeout_s: float | None = None) -> Exit:
         process = self.start(command)
@@ -66,14 +70,68 @@ class Sandbox:
             process.kill()
         return Exit(code, process.stdout, process.stderr)
 
-    async def stop(self) -> None:
+    async def stop(self, spared_sessions: Collection[int] = ()) -> None:
         """End every process and keep the files. Safe to repeat."""
-        await self._ask("stop")
+        await (
+            self._chore("stop_except", sessions=list(spared_sessions))
+            if spared_sessions
+            else self._ask("stop")
+        )
 
-    async def put(self, source: Path, folder: str, skip: Collection[str] = ()) -> None:
-        """Copy the contents of `source`, less the paths in `skip`, into `folder`."""
-        channel = self._stream.open("put", folder=folder)
-        chunks = tree.pack(str(source), skip)
+    async def processes(self) -> list[tuple[int, str]]:
+        """The session and command line of each, up to 200."""
+        return [
+            (int(session), str(line)) for session, line in (await self._chore("list_processes"))["processes"]
+        ]
+
+    async def process_count(self) -> int:
+        return int((await self._chore("count_processes"))["count"])
+
+    async def is_busy(self) -> bool:
+        return bool((await self._chore("check_busy"))["busy"])
+
+    async def memory_kills(self) -> int:
+        """How many processes were ended for exceeding the sandbox's memory."""
+        if Guarantee.MEMORY_LIMIT not in self.conditions.enforces:
+            return 0
+        return int((await self._chore("count_memory_kills"))["kills"])
+
+    async def host_names(self) -> list[str]:
+        """The names that the sandbox resolves by itself."""
+        return (
+            [] if self.layout.shares_host else list(map(str, (await self._chore("list_host_names"))["names"]))
+        )
+
+    async def home_of(self, user: str) -> str:
+        return str((await self._chore("find_user", user=user))["home"])
+
+    async def write(self, path: str, text: str, mode: int = 0o644) -> None:
+        await self._chore("write", path=path, text=text, mode=mode)
+
+    async def remove(self, path: str) -> None:
+        await self._chore("remove", path=path)
+
+    async def empty(self, folder: str) -> None:
+        await self._chore("empty", path=folder)
+
+    async def make_folder(self, path: str, mode: int = 0o777) -> None:
+        await self._chore("make_folder", path=path, mode=mode)
+
+    async def stamps(self, *paths: str) -> dict[str, str]:
+        """For each path that exists, something that changes whenever it is written."""
+        return dict((await self._chore("stamp", paths=paths))["stamps"])
+
+    async def put(
+        self,
+        source: Path,
+        folder: str,
+        skip: Collection[str] = (),
+        owner: str | None = None,
+        only: str | None = None,
+    ) -> None:
+        """Copy the contents of `source`, or `only` one entry, into `folder`, less the paths in `skip`."""
+        channel = self._stream.open("put", folder=folder, user=owner or self.layout.user)
+        chunks = tree.pack(str(source), skip, only=only)
         try:
             while not channel.is_closed and (chunk := await asyncio.to_thread(next, chunks, b"")):
                 await channel.send(chunk)
@@ -82,9 +140,17 @@ class Sandbox:
         finally:
             channel.abandon()
 
-    async def collect(self, folder: str, into: Path, max_bytes: int, max_entries: int = 200_000) -> Collected:
-        """Copy `folder` out. Past a limit it keeps what has come and lists "." as unread."""
-        channel = self._stream.open("get", folder=folder)
+    async def collect(
+        self,
+        folder: str,
+        into: Path,
+        max_bytes: int,
+        max_entries: int = 200_000,
+        only: str | None = None,
+        exclude: Collection[str] = (),
+    ) -> Collected:
+        """Copy `folder`, or `only` one entry, out. Past a limit it keeps what came, with "." unread."""
+        channel = self._stream.open("get", folder=folder, only=only, exclude=list(exclude))
         unpacker = tree.Unpacker(str(into), max_bytes, max_entries)
         try:
             while piece := await asyncio.wait_for(channel.receive(), _PATIENCE_S):
@@ -118,6 +184,7 @@ class Sandbox:
     async def spare_port(self) -> int:
         """A loopback port that a command in the sandbox may listen on."""
         port: int = (await self._ask("spare_port"))["port"]
+        self._own_ports.add(port)
         return port
 
     async def is_listening(self, port: int) -> bool:
@@ -137,18 +204,21 @@ class Sandbox:
 
     async def ending(self) -> Ending:
         """Why the guest is gone. The stream's end alone is no evidence, so this asks the backend."""
-        return await self._enclosure.ending()
+        return await self.enclosure.ending()
 
     async def close(self) -> None:
         self._doors.close()
         self._stream.close()
-        await self._enclosure.destroy()
+        await self.enclosure.destroy()
 
     async def _ask(self, op: str, **arguments: object) -> dict[str, Any]:
         try:
             return await asyncio.wait_for(self._stream.open(op, **arguments).result(), _PATIENCE_S)
         except TimeoutError:
             raise self._give_up() from None
+
+    async def _chore(self, name: str, **arguments: object) -> dict[str, Any]:
+        return await self._ask(name, arguments=arguments)
 
     def _give_up(self) -> GuestLost:
         reason = f"the guest did not answer for {_PATIENCE_S:.0f} s"

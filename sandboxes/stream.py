@@ -7,10 +7,14 @@ import json
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 from sandboxes.errors import GuestLost, RequestFailed
 from sandboxes.guest import frames
+
+
+class Readable(Protocol):
+    async def read(self, size_bytes: int, /) -> bytes: ...
 
 
 class Channel:
@@ -96,7 +100,7 @@ class Channel:
 class Stream:
     def __init__(
         self,
-        reader: asyncio.StreamReader,
+        reader: Readable,
         writer: asyncio.StreamWriter,
         on_door: Callable[[object, Channel], None],
     ) -> None:
@@ -134,7 +138,7 @@ class Stream:
         for channel in self.channels.values():
             channel.wake()
 
-    async def _read(self, reader: asyncio.StreamReader) -> None:
+    async def _read(self, reader: Readable) -> None:
         decoder = frames.Decoder()
         reason = "the guest's stream ended"
         try:

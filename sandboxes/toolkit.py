@@ -15,6 +15,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 
@@ -40,8 +41,10 @@ _TEXT_FILES = {
 _SITE = f'import sys\nsys.path.append("{MOUNT}/packages")\nsys.executable = "{MOUNT}/bin/python3"\n'
 
 
-def guest_command(max_processes: int, silence_s: float) -> list[str]:
-    start = f"from orchestrate_guest.main import main; main({max_processes:d}, {silence_s:f})"
+def guest_command(max_processes: int, max_file_bytes: int, silence_s: float) -> list[str]:
+    start = (
+        f"from orchestrate_guest.main import main; main({max_processes:d}, {max_file_bytes:d}, {silence_s:f})"
+    )
     return [*PYTHON, "-I", "-S", "-c", start]
 
 
@@ -54,9 +57,17 @@ def cache_folder() -> Path:
 
 
 def ensure_toolkit() -> Path:
-    """The toolkit for this interpreter and these libraries, built once however many processes ask."""
+    return build_once("toolkit", _build)
+
+
+def pinned_libraries() -> list[str]:
+    return [f"{each.name}=={each.version}" for each in _with_requirements((*_LIBRARIES, "packaging"))]
+
+
+def build_once(kind: str, build: Callable[[Path, list[metadata.Distribution]], None]) -> Path:
+    """A folder for this interpreter and these libraries, built once however many processes ask."""
     distributions = _with_requirements(_LIBRARIES)
-    toolkit = cache_folder() / f"toolkit-{_fingerprint(distributions)}"
+    toolkit = cache_folder() / f"{kind}-{_fingerprint(distributions)}"
     if toolkit.exists():
         return toolkit
     try:
@@ -68,7 +79,7 @@ def ensure_toolkit() -> Path:
             if not toolkit.exists():
                 draft = toolkit.parent / "toolkit-draft"
                 shutil.rmtree(draft, ignore_errors=True)
-                _build(draft, distributions)
+                build(draft, distributions)
                 draft.rename(toolkit)
     except OSError as error:
         raise SandboxError(
@@ -117,14 +128,7 @@ def _build(root: Path, distributions: list[metadata.Distribution]) -> None:
     shutil.copy2(interpreter, root / "bin/python3.real")
 
     originals = [interpreter, *Path(sysconfig.get_path("stdlib")).glob("lib-dynload/*.so")]
-    for distribution in distributions:
-        for file in distribution.files or ():
-            source = Path(str(file.locate()))
-            if ".." not in file.parts and source.is_file():
-                (root / "packages" / file).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(source, root / "packages" / file)
-                if source.suffix == ".so":
-                    originals.append(source)
+    originals += [path for path in copy_libraries(distributions, root / "packages") if path.suffix == ".so"]
     _copy_native([path for path in originals if "tkinter" not in path.name], root / "native")
 
     # The mount is read-only, so whatever is not compiled now is compiled at every start.
@@ -133,6 +137,17 @@ def _build(root: Path, distributions: list[metadata.Distribution]) -> None:
     for path in (root, *root.rglob("*")):
         if not path.is_symlink():
             path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
+
+
+def copy_libraries(distributions: list[metadata.Distribution], into: Path) -> list[Path]:
+    """Returns the files that it copied from."""
+    sources = []
+    for file in (file for distribution in distributions for file in distribution.files or ()):
+        if ".." not in file.parts and (source := Path(str(file.locate()))).is_file():
+            (into / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(source, into / file)
+            sources.append(source)
+    return sources
 
 
 def _copy_native(binaries: list[Path], into: Path) -> None:

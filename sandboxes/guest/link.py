@@ -14,7 +14,10 @@ READ, WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
 
 
 class Link:
-    def __init__(self, incoming: int, outgoing: int, silence_s: float) -> None:
+    def __init__(
+        self, incoming: int, outgoing: int, silence_s: float, leave: Callable[[int], object] = os._exit
+    ) -> None:
+        self._leave = leave
         self.channels: dict[int, Channel] = {}
         self._incoming, self._outgoing, self._silence_s = incoming, outgoing, silence_s
         self._selector = selectors.DefaultSelector()
@@ -52,7 +55,7 @@ class Link:
                 # Look once more: if it was the guest that stalled, that is not the runner's silence.
                 self._receive(on_open)
                 if time.monotonic() - self._heard > self._silence_s:
-                    os._exit(frames.EXIT_NO_HEARTBEAT)
+                    self._leave(frames.EXIT_NO_HEARTBEAT)
 
     def _flush(self) -> None:
         try:
@@ -61,7 +64,7 @@ class Link:
         except BlockingIOError:
             pass
         except OSError:
-            os._exit(0)
+            self._leave(0)
         if self._unsent:
             self.watch(self._outgoing, WRITE, self._flush)
         else:
@@ -75,7 +78,7 @@ class Link:
         except OSError:
             data = b""
         if not data:
-            os._exit(0)
+            self._leave(0)
         self._heard = time.monotonic()
         for kind, number, payload in self._decoder.feed(data):
             if kind == frames.OPEN:

@@ -5,18 +5,22 @@ from __future__ import annotations
 import json
 import os
 
-from . import sockets
+from . import chores, sockets
 from .harden import harden
 from .link import Channel, Link
 from .processes import Processes
 from .transfers import Incoming, Outgoing
 
 
-def main(max_processes: int, silence_s: float) -> None:
-    _volunteer_for_oom_killer()
+def main(max_processes: int, max_file_bytes: int, silence_s: float) -> None:
+    """As PID 1 of a sandbox. A limit of 0 is none."""
     harden()
-    link = Link(*_take_stream(), silence_s)
-    processes, doors = Processes(link, max_processes), sockets.Doors(link)
+    link = Link(*take_stream(), silence_s)
+    serve(link, Processes(link, max_processes, max_file_bytes), sockets.Doors(link))
+
+
+def serve(link: Link, processes: Processes, doors: sockets.Doors) -> None:
+    os.umask(0o022)
 
     def on_open(number: int, payload: bytes) -> None:
         request = json.loads(payload)
@@ -25,13 +29,13 @@ def main(max_processes: int, silence_s: float) -> None:
                 case "hello":
                     Channel(link, number).close()
                 case "run":
-                    processes.start(number, request["argv"], request["env"], request["cwd"])
+                    processes.start(number, request["argv"], request["env"], request["cwd"], request["user"])
                 case "stop":
                     processes.stop_all(number)
                 case "put":
-                    Incoming(link, number, request["folder"])
+                    Incoming(link, number, request["folder"], request["user"])
                 case "get":
-                    Outgoing(link, number, request["folder"])
+                    Outgoing(link, number, request["folder"], request["only"], request["exclude"])
                 case "open_door":
                     Channel(link, number).close(port=doors.open())
                 case "shut_door":
@@ -44,13 +48,15 @@ def main(max_processes: int, silence_s: float) -> None:
                     Channel(link, number).close()
                 case "connect":
                     sockets.Connection(link, number, sockets.connect(request["port"]))
-        except OSError as error:
+                case chore:
+                    Channel(link, number).close(**getattr(chores, chore)(**request["arguments"]))
+        except (OSError, ValueError, RecursionError) as error:
             Channel(link, number).close(error=str(error))
 
     link.serve(on_open)
 
 
-def _take_stream() -> tuple[int, int]:
+def take_stream() -> tuple[int, int]:
     """Move the stream off standard input and output, to descriptors that no command inherits."""
     incoming, outgoing = os.dup(0), os.dup(1)
     nowhere = os.open(os.devnull, os.O_RDWR)
@@ -60,12 +66,3 @@ def _take_stream() -> tuple[int, int]:
     os.set_blocking(incoming, False)
     os.set_blocking(outgoing, False)
     return incoming, outgoing
-
-
-def _volunteer_for_oom_killer() -> None:
-    # Commands inherit this, so when memory runs out the kernel ends the largest of them, not a runner.
-    try:
-        with open("/proc/self/oom_score_adj", "w") as setting:
-            setting.write("1000")
-    except OSError:
-        pass

@@ -13,6 +13,7 @@ from contextlib import suppress
 from . import frames
 from .link import READ, Channel, Link
 from .relay import Relay
+from .users import User
 
 
 class Process(Relay):
@@ -51,16 +52,20 @@ class Process(Relay):
 
 
 class Processes:
-    def __init__(self, link: Link, max_processes: int) -> None:
-        self._link, self._max_processes = link, max_processes
+    def __init__(self, link: Link, max_processes: int = 0, max_file_bytes: int = 0) -> None:
+        self._link = link
+        self._limits = {resource.RLIMIT_NPROC: max_processes, resource.RLIMIT_FSIZE: max_file_bytes}
         self._running: dict[int, Process] = {}
         self._stopping: list[Channel] = []
-        self._wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._wakeups, wake = os.pipe()
+        for fd in (self._wakeups, wake):
+            os.set_blocking(fd, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         link.watch(self._wakeups, READ, self._reap)
 
-    def start(self, number: int, argv: list[str], env: dict[str, str], cwd: str) -> None:
+    def start(self, number: int, argv: list[str], env: dict[str, str], cwd: str, user: str | None) -> int:
+        owner = None if user is None else User(user)
         fds: list[int] = []
         try:
             for _ in range(4):
@@ -73,7 +78,7 @@ class Processes:
         its_in, stdin, stdout, its_out, stderr, its_err, failure, its_failure = fds
         if pid == 0:
             try:
-                self._become(argv, env, cwd, (its_in, its_out, its_err))
+                self._become(argv, env, cwd, owner, (its_in, its_out, its_err))
             except OSError as error:
                 os.write(its_failure, f"cannot start {argv[0][:200]}: {error.strerror}".encode())
             except ValueError as error:
@@ -87,6 +92,7 @@ class Processes:
         process = self._running[pid] = Process(self._link, number, pid, stdin, stdout, stderr)
         if reason:
             process.close(error=reason.decode(errors="replace"))
+        return pid
 
     def stop_all(self, number: int) -> None:
         """Kill every other process in the sandbox, and answer once they are gone."""
@@ -97,7 +103,9 @@ class Processes:
             os.kill(-1, signal.SIGKILL)
         self._reap()
 
-    def _become(self, argv: list[str], env: dict[str, str], cwd: str, stdio: tuple[int, int, int]) -> None:
+    def _become(
+        self, argv: list[str], env: dict[str, str], cwd: str, user: User | None, stdio: tuple[int, int, int]
+    ) -> None:
         os.setsid()
         for target, fd in enumerate(stdio):
             os.dup2(fd, target)
@@ -105,10 +113,20 @@ class Processes:
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        ceiling = resource.getrlimit(resource.RLIMIT_NPROC)[1]
-        limit = self._max_processes if ceiling < 0 else min(ceiling, self._max_processes)
-        resource.setrlimit(resource.RLIMIT_NPROC, (limit, limit))
-        os.chdir(cwd)
+        for kind, limit in self._limits.items():
+            if limit and not 0 <= resource.getrlimit(kind)[1] < limit:
+                resource.setrlimit(kind, (limit, limit))
+        _volunteer_for_oom_killer()
+        try:
+            os.chdir(cwd)
+        except FileNotFoundError:
+            os.chdir("/")  # an agent that removed its working folder must still be graded
+        if user:
+            for fd in range(len(stdio)):
+                with suppress(OSError):
+                    os.fchown(fd, user.uid, user.gid)  # or /dev/stdout could not be opened
+            user.become()
+            env.setdefault("HOME", user.home)
         os.execvpe(argv[0], argv, env)
 
     def _reap(self) -> None:
@@ -121,3 +139,9 @@ class Processes:
         except ChildProcessError:
             while self._stopping:
                 self._stopping.pop().close()
+
+
+def _volunteer_for_oom_killer() -> None:
+    # When memory runs out, the kernel then ends the largest command, and not the guest or a runner.
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as setting:
+        setting.write("1000")

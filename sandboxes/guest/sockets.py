@@ -45,8 +45,11 @@ class Doors:
         self._listeners: dict[int, socket.socket] = {}
         self._last_number = 0
 
+    def listen(self) -> socket.socket:
+        return socket.create_server((_LOOPBACK, 0), backlog=frames.MAX_DOOR_CONNECTIONS)
+
     def open(self) -> int:
-        listener = socket.create_server((_LOOPBACK, 0), backlog=frames.MAX_DOOR_CONNECTIONS)
+        listener = self.listen()
         listener.setblocking(False)
         port: int = listener.getsockname()[1]
         self._listeners[port] = listener

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from . import frames, tree
 from .link import Channel, Link
+from .users import User
 
 
 class Incoming(Channel):
-    def __init__(self, link: Link, number: int, folder: str) -> None:
-        self._unpacker = tree.Unpacker(folder)
+    def __init__(self, link: Link, number: int, folder: str, user: str | None) -> None:
+        owner = None if user is None else User(user)
+        self._unpacker = tree.Unpacker(folder, owner=(owner.uid, owner.gid) if owner else None, replaces=True)
         super().__init__(link, number)
 
     def on_data(self, data: bytes) -> None:
@@ -37,9 +39,9 @@ class Incoming(Channel):
 
 
 class Outgoing(Channel):
-    def __init__(self, link: Link, number: int, folder: str) -> None:
+    def __init__(self, link: Link, number: int, folder: str, only: str | None, exclude: list[str]) -> None:
         super().__init__(link, number)
-        self._chunks = tree.pack(folder, unlock=True)
+        self._chunks = tree.pack(folder, unlock=True, only=only, exclude=exclude)
         self._unsent = b""
         self.on_credit()
 

@@ -17,7 +17,7 @@ COLLECTED_DEPTH = 90  # what leaves a sandbox is moved again, under longer prefi
 CHUNK_BYTES = 1 << 18
 
 _FILE, _FOLDER, _LINK, _SPECIAL, _UNREAD, _END = range(1, 7)
-_ENTRY = struct.Struct("!B?HQq")  # kind, executable, path bytes, content bytes, mtime in seconds
+_ENTRY = struct.Struct("!BHHQq")  # kind, mode, path bytes, content bytes, mtime in seconds
 _MAX_NOTE_BYTES = 4096
 _NO_FOLLOW = os.O_NOFOLLOW | os.O_CLOEXEC
 
@@ -38,28 +38,52 @@ def stays_inside(link: str, target: str) -> bool:
     return climbs <= link.count("/") and ".." not in parts[climbs:]
 
 
-def pack(root: str, skip: Collection[str] = (), unlock: bool = False) -> Iterator[bytes]:
-    """Yield `root` in chunks, following no link. `unlock` first makes unreadable entries readable."""
+def pack(
+    root: str,
+    skip: Collection[str] = (),
+    unlock: bool = False,
+    only: str | None = None,
+    exclude: Collection[str] = (),
+) -> Iterator[bytes]:
+    """Yield `root`, or `only` one entry of it, in chunks, following no link.
+
+    `skip` holds paths and `exclude` tar's patterns. `unlock` first makes unreadable entries readable.
+    """
     batch = bytearray()
-    for piece in _Packer(root, skip, unlock).pieces():
+    for piece in _Packer(root, skip, unlock, exclude).pieces(only):
         batch += piece
         if len(batch) >= CHUNK_BYTES:
             yield bytes(batch)
             batch.clear()
-    yield bytes(batch) + _ENTRY.pack(_END, False, 0, 0, 0)
+    yield bytes(batch) + _ENTRY.pack(_END, 0, 0, 0, 0)
 
 
-def _entry(kind: int, path: str, note: str = "") -> bytes:
+def _entry(kind: int, path: str, note: str = "", mode: int = 0) -> bytes:
     name, text = os.fsencode(path), os.fsencode(note)
-    return _ENTRY.pack(kind, False, len(name), len(text), 0) + name + text
+    return _ENTRY.pack(kind, mode, len(name), len(text), 0) + name + text
 
 
 class _Packer:
-    def __init__(self, root: str, skip: Collection[str], unlock: bool) -> None:
+    def __init__(self, root: str, skip: Collection[str], unlock: bool, exclude: Collection[str]) -> None:
         self._root, self._skip, self._unlock = root, skip, unlock
+        self._exclude = [f"*/{pattern.removeprefix('./').strip('/')}" for pattern in exclude]
 
-    def pieces(self) -> Iterator[bytes]:
-        yield from self._folder(self._open(self._root, None, os.lstat(self._root)), "")
+    def pieces(self, only: str | None) -> Iterator[bytes]:
+        if only is None:
+            yield from self._folder(self._open(self._root, None, os.lstat(self._root)), "")
+            return
+        parent = os.open(self._root, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            yield from self._member(parent, only, only)
+        finally:
+            os.close(parent)
+
+    def _is_wanted(self, path: str) -> bool:
+        if not self._exclude:
+            return path not in self._skip
+        from fnmatch import fnmatchcase  # it imports `re`, which would slow every guest's start
+
+        return path not in self._skip and not any(fnmatchcase(f"/{path}", each) for each in self._exclude)
 
     def _open(self, name: str, parent: int | None, info: os.stat_result) -> int:
         needed = 0o500 if stat.S_ISDIR(info.st_mode) else 0o400
@@ -70,7 +94,7 @@ class _Packer:
     def _folder(self, fd: int, prefix: str) -> Iterator[bytes]:
         try:
             for name in sorted(os.listdir(fd)):
-                if prefix + name not in self._skip:
+                if self._is_wanted(prefix + name):
                     yield from self._member(fd, name, prefix + name)
         finally:
             os.close(fd)
@@ -92,7 +116,7 @@ class _Packer:
             yield _entry(_UNREAD, path, error.strerror or "unreadable")
             return
         if stat.S_ISDIR(info.st_mode):
-            yield _entry(_FOLDER, path)
+            yield _entry(_FOLDER, path, mode=info.st_mode & 0o777)
             yield from self._folder(fd, path + "/")
         else:
             yield from _file(fd, path, info)
@@ -106,7 +130,7 @@ class _Packer:
 def _file(fd: int, path: str, info: os.stat_result) -> Iterator[bytes]:
     try:
         name, left = os.fsencode(path), info.st_size
-        yield _ENTRY.pack(_FILE, bool(info.st_mode & 0o100), len(name), left, int(info.st_mtime)) + name
+        yield _ENTRY.pack(_FILE, info.st_mode & 0o777, len(name), left, int(info.st_mtime)) + name
         while left:
             data = os.read(fd, min(left, CHUNK_BYTES))
             if not data:
@@ -120,7 +144,16 @@ def _file(fd: int, path: str, info: os.stat_result) -> Iterator[bytes]:
 class Unpacker:
     """Writes a packed folder under `root`. Call `feed` with each chunk, then `finish`."""
 
-    def __init__(self, root: str, max_bytes: int | None = None, max_entries: int | None = None) -> None:
+    def __init__(
+        self,
+        root: str,
+        max_bytes: int | None = None,
+        max_entries: int | None = None,
+        owner: tuple[int, int] | None = None,
+        replaces: bool = False,
+        keeps_modes: bool = True,
+    ) -> None:
+        self._owner, self._replaces, self._keeps_modes = owner, replaces, keeps_modes
         self.links: dict[str, str] = {}
         self.dropped: dict[str, str] = {}  # path: why. These have no content
         self.unread: dict[str, str] = {}  # path: why. These may have had content
@@ -171,7 +204,7 @@ class Unpacker:
         buffer = self._buffer
         if len(buffer) < _ENTRY.size:
             return False
-        kind, executable, path_size, size, mtime = _ENTRY.unpack_from(buffer)
+        kind, mode, path_size, size, mtime = _ENTRY.unpack_from(buffer)
         if self._ended or not _FILE <= kind <= _END or (kind != _FILE and size > _MAX_NOTE_BYTES):
             raise TreeError("the folder's stream is malformed")
         path_end = _ENTRY.size + path_size
@@ -188,7 +221,7 @@ class Unpacker:
         self._count(size + path_size)
         if kind == _FILE:
             self._left, self._mtime = size, min(max(mtime, 0), 1 << 33)
-        self._place(kind, path, note, executable)
+        self._place(kind, path, note, mode)
         return True
 
     def _count(self, size_bytes: int) -> None:
@@ -199,7 +232,7 @@ class Unpacker:
         if self._max_bytes is not None and self._bytes > self._max_bytes:
             raise TreeError(f"more than {self._max_bytes:,} bytes")
 
-    def _place(self, kind: int, path: str, note: str, executable: bool) -> None:
+    def _place(self, kind: int, path: str, note: str, mode: int) -> None:
         parent, _, name = path.rpartition("/")
         if name in ("", ".", "..") or "\0" in path or path.startswith("/") or path.count("/") > MAX_DEPTH:
             raise TreeError("the folder's stream holds a forbidden path")
@@ -214,20 +247,40 @@ class Unpacker:
         elif kind == _LINK:
             self.dropped[path] = f"a link out of the folder, to {note}"
         else:
-            self._create(kind, path, executable)
+            self._create(kind, path, mode)
 
-    def _create(self, kind: int, path: str, executable: bool) -> None:
+    def _create(self, kind: int, path: str, mode: int) -> None:
         place = f"{self._root}/{path}"
+        plain = 0o755 if kind == _FOLDER or mode & 0o100 else 0o644
+        # Its owner can always read and replace it, or it could be neither scanned nor removed.
+        mode = mode & 0o777 | plain & 0o700 if self._keeps_modes else plain
         try:
             if kind == _FOLDER:
                 if os.path.islink(place) or not os.path.isdir(place):
-                    os.mkdir(place, 0o755)
+                    os.mkdir(place, plain)
+                    if mode != plain:
+                        os.chmod(place, mode)
+                    if self._owner:
+                        os.chown(place, *self._owner)
                 self._folders.add(path)
             else:
-                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _NO_FOLLOW
-                self._fd = os.open(place, flags, 0o755 if executable else 0o644)
+                self._fd = self._open_new(place, plain)
+                if mode != plain:
+                    os.fchmod(self._fd, mode)
+                if self._owner:
+                    os.fchown(self._fd, *self._owner)
                 self._end_file()
         except OSError as error:
             if error.errno not in (errno.EEXIST, errno.ENAMETOOLONG, errno.EILSEQ):
                 raise
             self.unread[path] = f"its name cannot be kept: {error.strerror}"
+
+    def _open_new(self, place: str, mode: int) -> int:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | _NO_FOLLOW
+        try:
+            return os.open(place, flags, mode)
+        except FileExistsError:
+            if not self._replaces:
+                raise
+        os.unlink(place)
+        return os.open(place, flags, mode)

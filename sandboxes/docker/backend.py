@@ -1,0 +1,248 @@
+"""Starts a guest in a container, and says why one ended."""
+
+from __future__ import annotations
+
+import asyncio
+import posixpath
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
+from datetime import datetime
+from operator import methodcaller
+from pathlib import Path
+from typing import Any
+
+import tenacity
+
+from sandboxes.backend import (
+    WHOLE_FOLDER,
+    Backend,
+    BackendSpec,
+    Conditions,
+    Enclosure,
+    Ending,
+    Guarantee,
+    Health,
+    SandboxSpec,
+)
+from sandboxes.docker import kit, labels, settings
+from sandboxes.docker.engine import Attached, Engine, EngineError
+from sandboxes.docker.images import Images, Inspected
+from sandboxes.errors import BadImage, RequestFailed, SandboxError
+from sandboxes.guest.frames import EXIT_NO_HEARTBEAT
+from sandboxes.process import Command
+from sandboxes.sandbox import Sandbox
+
+_STARTS_AT_ONCE = 8
+_KILLED = 137
+_START_IT = "Install Docker and start it, or point DOCKER_HOST or a Docker context at an engine."
+# What `docker info` calls each.
+_LIMITS = {
+    Guarantee.MEMORY_LIMIT: "MemoryLimit",
+    Guarantee.CPU_LIMIT: "CpuCfsQuota",
+    Guarantee.PROCESS_LIMIT: "PidsLimit",
+}
+
+
+class Docker(Backend):
+    name = "docker"
+    enforces = frozenset(Guarantee)
+
+    def __init__(self, spec: BackendSpec, scratch: Path) -> None:
+        self._spec, self._scratch = spec, scratch
+        self._engine = Engine(scratch)
+        self._images = Images(self._engine)
+        self._info: dict[str, Any] = {}
+        self._kits: dict[str, kit.Kit] = {}
+        self._preparing = asyncio.Lock()
+        self._room = asyncio.Semaphore(_STARTS_AT_ONCE)
+
+    async def health(self) -> Health:
+        try:
+            info = await self._engine_info()
+        except EngineError as error:
+            is_denied = "Permission denied" in str(error)
+            return Health(
+                False, str(error), "Join the group `docker`, and log in again." if is_denied else _START_IT
+            )
+        if info["OSType"] != "linux":
+            return Health(
+                False, f"the engine runs {info['OSType']} containers", "Switch it to Linux containers."
+            )
+        if self._spec.runtime and self._spec.runtime not in info["Runtimes"]:
+            fix = f"Install it, or choose one of: {', '.join(info['Runtimes'])}."
+            return Health(False, f"the engine has no runtime {self._spec.runtime}", fix)
+        try:
+            async with self.open(await self.smallest_sandbox()) as sandbox:
+                ran = await sandbox.run(Command([*sandbox.layout.python, "-I", "-S", "-c", ""]), timeout_s=60)
+        except SandboxError as error:
+            return Health(False, str(error))
+        if ran.code != 0:
+            return Health(False, f"no command runs in a container: {ran.stderr.text.strip()}")
+        return Health(True, f"Docker {info['ServerVersion']} started a sandbox")
+
+    async def smallest_sandbox(self) -> SandboxSpec:
+        architecture = (await self._engine.ask(lambda api: api.version()))["Arch"]
+        return SandboxSpec(image=(await self._kit(architecture)).image)
+
+    async def prepare(self, spec: SandboxSpec) -> None:
+        await self._kit((await self._images.ensure(spec.image or self._spec.image))["Architecture"])
+
+    @asynccontextmanager
+    async def open(self, spec: SandboxSpec) -> AsyncIterator[Sandbox]:
+        image = await self._images.ensure(spec.image or self._spec.image)
+        if image["Os"] != "linux":
+            raise BadImage(f"the image is for {image['Os']}, and only Linux is supported")
+        spec = replace(spec, cpus=min(spec.cpus, (await self._engine_info())["NCPU"]))
+        async with AsyncExitStack() as stack:
+            async with self._room:
+                sandbox = await self._start(spec, image, stack)
+            await (_furnish_own if spec.container else _furnish_portable)(sandbox, spec)
+            yield sandbox
+
+    async def _start(self, spec: SandboxSpec, image: Inspected, stack: AsyncExitStack) -> Sandbox:
+        volume, marks = (await self._kit(image["Architecture"])).volume, labels.of_run(self._scratch)
+        container = _Container(self._engine)
+        group = spec.beside.enclosure if spec.beside else container
+        assert isinstance(group, _Container)
+        stack.push_async_callback(container.destroy)
+        for each in spec.container.volumes if spec.container else ():
+            await group.add_volume(each.name, marks)
+        config = settings.container_settings(spec, self._spec, image["Id"], volume, group.name)
+        if not self._info.get("CpuCfsQuota"):
+            del config["HostConfig"]["NanoCpus"]  # the one limit that the engine rejects rather than drops
+        try:
+            await container.create(config | {"Labels": marks})
+        except EngineError as error:
+            if error.status == 404:  # pruned since we looked
+                self._images.forget()
+                self._kits.clear()
+            raise BadImage(str(error)) if error.status == 400 else error from None
+        container.output, writer = await self._engine.attach(container.name)
+        layout = settings.layout_of(spec, image)
+        sandbox = Sandbox(container.output, writer, layout, self._conditions(spec, image), container)
+        stack.push_async_callback(sandbox.close)
+        await self._engine.ask(lambda api: api.start(container.name))
+        await sandbox.greet()
+        return sandbox
+
+    def _conditions(self, spec: SandboxSpec, image: Inspected) -> Conditions:
+        lacking = {guarantee for guarantee, key in _LIMITS.items() if not self._info.get(key)}
+        lacking |= {Guarantee.STORAGE_LIMIT} if spec.container else set()
+        facts = {
+            "image": image["Id"],
+            "runtime": self._spec.runtime or self._info["DefaultRuntime"],
+            "memory_request_mb": spec.memory_bytes >> 20,
+            "memory_ceiling_mb": settings.memory_ceiling_bytes(spec, self._spec) >> 20,
+            "cpus": spec.cpus,
+        }
+        return Conditions(self.enforces - lacking, facts)
+
+    async def _engine_info(self) -> dict[str, Any]:
+        self._info = self._info or await self._engine.ask(lambda api: api.info())
+        return self._info
+
+    async def _kit(self, architecture: str) -> kit.Kit:
+        async with self._preparing:
+            if architecture not in self._kits:
+                base = self._spec.toolkit_base
+                self._kits[architecture] = await kit.provide(
+                    self._engine, self._images, architecture, base, self._scratch
+                )
+        return self._kits[architecture]
+
+
+async def _furnish_portable(sandbox: Sandbox, spec: SandboxSpec) -> None:
+    if spec.workspace is None:
+        return
+    if spec.writable != WHOLE_FOLDER:
+        await sandbox.put(spec.workspace, settings.WORK, skip=spec.writable, owner="0")
+    for folder in spec.writable:
+        if (spec.workspace / folder).is_dir():
+            await sandbox.put(spec.workspace / folder, posixpath.normpath(f"{settings.WORK}/{folder}"))
+
+
+async def _furnish_own(sandbox: Sandbox, spec: SandboxSpec) -> None:
+    layout = sandbox.layout
+    try:
+        sandbox.layout = replace(layout, home=await sandbox.home_of(layout.user or "0"))
+        await sandbox.make_folder(layout.temp, 0o1777)
+        for folder in (layout.work, *layout.folders.values()):
+            await sandbox.make_folder(folder, 0o755)
+    except RequestFailed as error:
+        raise BadImage(str(error)) from None
+    if spec.workspace:
+        await sandbox.put(spec.workspace, layout.work)
+
+
+class _Container(Enclosure):
+    def __init__(self, engine: Engine) -> None:
+        self.name = f"orchestrate-{secrets.token_hex(8)}"
+        self.output: Attached | None = None
+        self._engine = engine
+        self._volumes: set[str] = set()
+        self._creating: asyncio.Future[Any] | None = None
+        self._ending: Ending | None = None
+
+    async def add_volume(self, name: str, marks: dict[str, str]) -> None:
+        self._volumes.add(volume := f"{self.name}-{name}")
+        await self._engine.ask(lambda api: api.create_volume(volume, labels=marks))
+
+    async def create(self, config: dict[str, Any]) -> None:
+        self._creating = self._engine.ask(lambda api: api.create_container_from_config(config, self.name))
+        await asyncio.shield(self._creating)
+
+    async def ending(self) -> Ending:
+        self._ending = self._ending or await self._find_ending()
+        return self._ending
+
+    async def destroy(self) -> None:
+        if self._creating:
+            creating, self._creating = self._creating, None
+            await asyncio.gather(creating, return_exceptions=True)  # or it might appear after its removal
+            with suppress(EngineError):  # if it stays, its label lets the end of the run find it
+                await self._remove()
+        for volume in self._volumes:
+            with suppress(EngineError):
+                await self._engine.ask(methodcaller("remove_volume", volume))
+        self._volumes.clear()
+
+    # 409: the engine is removing it already.
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception(lambda error: getattr(error, "status", None) in (409, 500)),
+        wait=tenacity.wait_exponential(0.05, max=1),
+        stop=tenacity.stop_after_delay(60),
+        reraise=True,
+    )
+    async def _remove(self) -> None:
+        await self._engine.ask(lambda api: api.remove_container(self.name, v=True, force=True))
+
+    async def _find_ending(self) -> Ending:
+        assert self.output is not None
+        if not self.output.has_ended:
+            return Ending(False, "the guest stopped answering, or broke the protocol")
+        await asyncio.sleep(1)  # the engine reports a lack of memory later than the exit
+        try:
+            events = await self._engine.ask(self._past_events)
+        except EngineError as error:
+            return Ending(True, str(error))
+        actions = [event["Action"] for event in events]
+        code = next((int(e["Actor"]["Attributes"]["exitCode"]) for e in events if e["Action"] == "die"), None)
+        if "kill" in actions:
+            return Ending(True, "its container was stopped through the engine")
+        if "oom" in actions and code in (_KILLED, None):
+            return Ending(False, "it ran out of memory", is_memory=True)
+        # Nothing in a container can send SIGKILL to its first process, or cut our connection to the engine.
+        outside = {
+            _KILLED: "it was killed from outside",
+            EXIT_NO_HEARTBEAT: "the runner's heartbeats stopped",
+        }
+        if code is None or code == 0 or code in outside:
+            return Ending(True, outside.get(code or 0, "the connection to the engine broke"))
+        return Ending(False, self.output.stderr.decode(errors="replace").strip() or f"its status was {code}")
+
+    def _past_events(self, api: Any) -> list[dict[str, Any]]:
+        # By the engine's clock, which on a remote one may differ from ours.
+        now = datetime.fromisoformat(api.info()["SystemTime"]).timestamp()
+        return list(api.events(1, f"{now:.6f}", {"container": self.name}, decode=True))

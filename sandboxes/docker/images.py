@@ -1,0 +1,122 @@
+"""Builds and pulls images: each once, however many sandboxes and processes ask at the same time."""
+
+from __future__ import annotations
+
+import asyncio
+import fcntl
+import os
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from sandboxes import toolkit
+from sandboxes.containers import Build, Image
+from sandboxes.docker.engine import Engine, EngineError, command_line
+from sandboxes.docker.labels import OURS
+from sandboxes.errors import BadImage
+
+Inspected = dict[str, Any]
+
+_BUILDS_AT_ONCE = 2
+_PULL_TIMEOUT_S = 1800
+
+
+class Images:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._asked: dict[str, asyncio.Task[Inspected]] = {}
+        self._room = asyncio.Semaphore(_BUILDS_AT_ONCE)
+
+    async def ensure(self, image: Image) -> Inspected:
+        """Raises BadImage, which is remembered, or EngineError, which is not."""
+        name = image if isinstance(image, str) else f"orchestrate-built:{image.fingerprint}"
+        if name not in self._asked:
+            self._asked[name] = asyncio.create_task(self._obtain(image, name))
+        try:
+            return await asyncio.shield(self._asked[name])
+        except EngineError:
+            self._asked.pop(name, None)
+            raise
+
+    def forget(self) -> None:
+        self._asked = {name: task for name, task in self._asked.items() if not task.done()}
+
+    async def find(self, name: str) -> Inspected | None:
+        try:
+            return await self._engine.ask(lambda api: dict(api.inspect_image(name)))
+        except EngineError as error:
+            if error.status == 404:
+                return None
+            raise BadImage(f"the image {name}: {error}") if error.status == 400 else error from None
+
+    async def _obtain(self, image: Image, name: str) -> Inspected:
+        if found := await self.find(name):
+            return found
+        async with self._room, across_processes(name):
+            if not await self.find(name):
+                if isinstance(image, str):
+                    failure = await _run([command_line(), "pull", "--quiet", "--", name], _PULL_TIMEOUT_S)
+                else:
+                    failure = await _build(image, name)
+                if failure and not await self.find(name):
+                    what = (
+                        f"the image {name} cannot be pulled" if isinstance(image, str) else "the build failed"
+                    )
+                    raise BadImage(f"{what}: {failure}")
+        if found := await self.find(name):
+            return found
+        raise BadImage(f"{name} was built, but not loaded into the engine. Run `docker buildx use default`")
+
+
+@asynccontextmanager
+async def across_processes(name: str) -> AsyncIterator[None]:
+    folder = toolkit.cache_folder() / "locks"
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / name.replace("/", "_")[-200:]).open("w") as lock:
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            await asyncio.sleep(0.2)
+        yield
+
+
+async def _build(build: Build, name: str) -> str | None:
+    # The SDK has only the legacy builder, which knows neither heredocs nor cache mounts.
+    argv = ["build", f"--tag={name}", f"--label={OURS}=image", f"--file={build.context / build.dockerfile}"]
+    argv += [f"--build-arg={key}={value}" for key, value in build.arguments]
+    argv += [f"--target={build.target}"] if build.target else []
+    argv += ["--force-rm", str(build.context)]
+    # From version 23 the command needs a plugin for BuildKit. An older one further down PATH does not.
+    for program in filter(
+        None, dict.fromkeys(shutil.which("docker", path=folder) for folder in os.get_exec_path())
+    ):
+        failure = await _run([program, *argv], build.timeout_s, DOCKER_BUILDKIT="1")
+        if "buildx component is missing" not in (failure or ""):
+            return failure
+    failure = await _run([command_line(), *argv], build.timeout_s, DOCKER_BUILDKIT="0")
+    return failure and f"{failure} (Docker's buildx plugin is missing, so the legacy builder was used)"
+
+
+async def _run(argv: list[str], timeout_s: float, **env: str) -> str | None:
+    """The end of its output, if it failed."""
+    process = await asyncio.create_subprocess_exec(
+        *argv,
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+        env=os.environ | {"BUILDKIT_PROGRESS": "plain"} | env,
+    )
+    assert process.stdout
+    tail = b""
+    try:
+        async with asyncio.timeout(timeout_s):
+            while data := await process.stdout.read(1 << 16):
+                tail = (tail + data)[-500:]
+            return None if await process.wait() == 0 else " ".join(tail.decode(errors="replace").split())
+    except TimeoutError:
+        return f"it took more than {timeout_s:g} s"
+    finally:
+        with suppress(ProcessLookupError):
+            process.terminate()

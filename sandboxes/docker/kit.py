@@ -1,0 +1,99 @@
+"""Gets the toolkit into a volume of the engine, by way of an image."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import platform
+import shutil
+import sys
+import tarfile
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from docker.types import Mount
+
+from sandboxes import toolkit
+from sandboxes.containers import Build
+from sandboxes.docker import labels
+from sandboxes.docker.engine import Engine, EngineError
+from sandboxes.docker.images import Images, across_processes
+
+_DEFAULT_BASE = "python:3.12-slim"
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_DOCKERFILE = f"""\
+FROM --platform=linux/{{architecture}} {{base}} AS kit
+COPY . /source
+WORKDIR /source
+RUN python3 -c "import mcp, packaging" || python3 -m pip install --requirement requirements.txt
+ENV ORCHESTRATE_CACHE=/cache
+RUN python3 -c "from sandboxes import toolkit; toolkit.ensure_toolkit().rename('/kit')"
+FROM --platform=linux/{{architecture}} scratch
+COPY --from=kit /kit {toolkit.MOUNT}
+"""
+
+
+@dataclass(frozen=True)
+class Kit:
+    image: str
+    volume: str
+
+
+async def provide(engine: Engine, images: Images, architecture: str, base: str | None, scratch: Path) -> Kit:
+    """This machine's own toolkit serves an engine of its kind. Any other is built there, from `base`."""
+    if base is None and sys.platform == "linux" and _ARCHITECTURES.get(platform.machine()) == architecture:
+        image = await _import(engine, images, await asyncio.to_thread(toolkit.ensure_toolkit), scratch)
+    else:
+        image = (await images.ensure(_recipe(architecture, base or _DEFAULT_BASE, scratch)))["Id"]
+    kit = Kit(image, f"orchestrate-toolkit-{image.removeprefix('sha256:')[:16]}")
+    async with across_processes(kit.volume):
+        await engine.ask(lambda api: api.create_volume(kit.volume, labels={labels.OURS: "toolkit"}))
+        # The engine fills an empty volume from the image when it creates a container, so none need run.
+        mounts = [Mount(toolkit.MOUNT, kit.volume)]
+        filler = await engine.ask(
+            lambda api: api.create_container(
+                image,
+                ["none"],
+                labels=labels.of_run(scratch),
+                host_config=api.create_host_config(mounts=mounts, network_mode="none"),
+            )
+        )
+        with suppress(EngineError):
+            await engine.ask(lambda api: api.remove_container(filler["Id"]))
+    return kit
+
+
+async def _import(engine: Engine, images: Images, folder: Path, scratch: Path) -> str:
+    repository, tag = "orchestrate-toolkit", folder.name.removeprefix("toolkit-")
+    async with across_processes(f"{repository}:{tag}"):
+        if not await images.find(f"{repository}:{tag}"):
+            with tempfile.NamedTemporaryFile(dir=scratch) as file:
+                await asyncio.to_thread(_write_tar, folder, file.name)
+                changes = [f"LABEL {labels.OURS}=image"]
+                await engine.ask(lambda api: api.import_image_from_file(file.name, repository, tag, changes))
+    return str((await images.ensure(f"{repository}:{tag}"))["Id"])
+
+
+def _write_tar(folder: Path, path: str) -> None:
+    def as_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+        entry.uid = entry.gid = 0
+        return entry
+
+    with tarfile.open(path, "w") as tar:
+        tar.add(folder, toolkit.MOUNT.lstrip("/"), filter=as_root)
+
+
+def _recipe(architecture: str, base: str, scratch: Path) -> Build:
+    context, package = Path(tempfile.mkdtemp(dir=scratch)), Path(toolkit.__file__).parent
+    (context / "sandboxes/guest").mkdir(parents=True)
+    for source in (
+        *(package / f"{name}.py" for name in ("__init__", "errors", "toolkit")),
+        *package.glob("guest/*.py"),
+    ):
+        shutil.copyfile(source, context / source.relative_to(package.parent))
+    (context / "Dockerfile").write_text(_DOCKERFILE.format(architecture=architecture, base=base))
+    (context / "requirements.txt").write_text("\n".join(toolkit.pinned_libraries()))
+    contents = b"".join(path.read_bytes() for path in sorted(context.rglob("*")) if path.is_file())
+    return Build(context, hashlib.sha256(contents).hexdigest()[:16], timeout_s=1800)

@@ -1,0 +1,113 @@
+"""Small requests that are answered at once. They need no program of the sandbox's image."""
+
+from __future__ import annotations
+
+import os
+import signal
+from contextlib import suppress
+
+from .users import User, read_small
+
+_MAX_LISTED = 200
+_MEMORY_EVENTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+
+
+def write(path: str, text: str, mode: int) -> dict[str, object]:
+    remove(path)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "w", encoding="utf-8") as file:
+        file.write(text)
+        os.fchmod(file.fileno(), mode)
+    return {}
+
+
+def remove(path: str) -> dict[str, object]:
+    if os.path.isdir(path) and not os.path.islink(path):
+        import shutil
+
+        shutil.rmtree(path)
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+    return {}
+
+
+def empty(path: str) -> dict[str, object]:
+    for name in os.listdir(path) if os.path.isdir(path) else ():
+        with suppress(OSError):  # a mount point stays
+            remove(f"{path}/{name}")
+    return {}
+
+
+def make_folder(path: str, mode: int) -> dict[str, object]:
+    if not os.path.isdir(path):
+        os.makedirs(path)
+        os.chmod(path, mode)
+    return {}
+
+
+def stamp(paths: list[str]) -> dict[str, object]:
+    """For each path that exists, something that changes whenever it is written or replaced."""
+    stamps = {}
+    for path in paths:
+        with suppress(OSError):
+            info = os.lstat(path)
+            stamps[path] = f"{info.st_ino} {info.st_size} {info.st_ctime_ns}"
+    return {"stamps": stamps}
+
+
+def find_user(user: str) -> dict[str, object]:
+    return {"home": User(user).home}
+
+
+def list_host_names() -> dict[str, object]:
+    lines = (line.partition("#")[0].split() for line in read_small("/etc/hosts").splitlines())
+    return {"names": [name for words in lines for name in words[1:] if len(name) < 100][:500]}
+
+
+def count_memory_kills() -> dict[str, object]:
+    for path in _MEMORY_EVENTS:
+        with suppress(OSError, KeyError), open(path) as file:
+            return {"kills": int(dict(line.split() for line in file)["oom_kill"])}
+    return {"kills": 0}
+
+
+def list_processes() -> dict[str, object]:
+    listed = []
+    for pid, session in list(_sessions().items())[:_MAX_LISTED]:
+        words = b""
+        with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+            words = file.read(100)
+        listed.append([session, words.replace(b"\0", b" ").decode(errors="replace").strip()])
+    return {"processes": listed}
+
+
+def count_processes() -> dict[str, object]:
+    return {"count": len(_sessions())}
+
+
+def check_busy() -> dict[str, object]:
+    """Whether any process is computing or waiting for a disk."""
+    states = (read_small(f"/proc/{pid}/stat").rpartition(") ")[2][:1] for pid in _sessions())
+    return {"busy": any(state in ("R", "D") for state in states)}
+
+
+def stop_except(sessions: list[int]) -> dict[str, object]:
+    """A stopped process cannot fork, and one that is then killed never runs again."""
+    _sessions()
+    with suppress(ProcessLookupError):
+        os.kill(-1, signal.SIGSTOP)
+        for pid, session in _sessions().items():
+            if session not in sessions:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+        os.kill(-1, signal.SIGCONT)
+    return {}
+
+
+def _sessions() -> dict[int, int]:
+    if os.getpid() != 1:
+        raise OSError("the guest is not PID 1, so it cannot tell its processes from the host's")
+    sessions = {}
+    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit() and name != "1"):
+        with suppress(OSError):
+            sessions[pid] = os.getsid(pid)
+    return sessions
