@@ -1,38 +1,95 @@
-"""Clients that go from the runner to a door's far side."""
+"""Clients that go from the runner to a door's far side, or to a process in the sandbox."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import anyio
 import httpx2
 
-from orchestrator.agents.stage import Door
+from orchestrator.agents.stage import McpServer, Stage
+from sandboxes.errors import SandboxError
+from sandboxes.guest import frames
+from sandboxes.process import Command
 
 if TYPE_CHECKING:
     from mcp import Client
     from mcp.types import Tool
 
-_MAX_EVENT_BYTES = 32 << 20
+_MAX_MESSAGE_BYTES = 32 << 20
 _MAX_TOOL_PAGES = 100
 
 
-def http_client(door: Door) -> httpx2.AsyncClient:
+def http_client(socket: Path, headers: Mapping[str, str] | None = None) -> httpx2.AsyncClient:
     # Whatever host a request or a redirect names, it goes to this socket. The time cap is the timeout.
-    transport = httpx2.AsyncHTTPTransport(uds=str(door.socket), verify=False)
-    return httpx2.AsyncClient(transport=transport, trust_env=False, timeout=None)
+    transport = httpx2.AsyncHTTPTransport(uds=str(socket), verify=False)
+    return httpx2.AsyncClient(transport=transport, headers=headers, trust_env=False, timeout=None)
 
 
 @asynccontextmanager
-async def mcp_client(door: Door) -> AsyncIterator[Client]:
+async def mcp_client(server: McpServer, stage: Stage) -> AsyncIterator[Client]:
     from mcp import Client
+    from mcp.client.sse import sse_client
     from mcp.client.streamable_http import streamable_http_client
 
-    async with http_client(door) as http:
-        transport = streamable_http_client(door.url, http_client=http, max_sse_event_size=_MAX_EVENT_BYTES)
+    async with http_client(server.socket, server.headers) as http:
+        transport: Any
+        if server.transport == "stdio":
+            transport = _stdio(server, stage)
+        elif server.transport == "sse":
+            transport = sse_client(
+                server.url,
+                sse_read_timeout=10**6,
+                httpx_client_factory=lambda *_, **__: http_client(server.socket, server.headers),
+            )
+        else:
+            transport = streamable_http_client(
+                server.url, http_client=http, max_sse_event_size=_MAX_MESSAGE_BYTES
+            )
         async with Client(transport) as client:
             yield client
+
+
+@asynccontextmanager
+async def _stdio(server: McpServer, stage: Stage) -> AsyncIterator[tuple[Any, Any]]:
+    """The library's own stdio client would start the server on the runner's machine."""
+    from mcp.shared.message import SessionMessage
+    from mcp.types import jsonrpc_message_adapter
+
+    channel = stage.sandbox.converse(Command(server.argv, stage.env, user=stage.spec.task.agent_user))
+    to_client, from_server = anyio.create_memory_object_stream[SessionMessage](0)
+    to_server, from_client = anyio.create_memory_object_stream[SessionMessage](0)
+
+    async def receive() -> None:
+        unfinished = b""
+        with suppress(SandboxError, anyio.BrokenResourceError), to_client:
+            while len(unfinished) < _MAX_MESSAGE_BYTES and (piece := await channel.receive()):
+                *lines, unfinished = (unfinished + (piece[1] if piece[0] == frames.DATA else b"")).split(
+                    b"\n"
+                )
+                for line in lines:
+                    with suppress(ValueError):  # servers print banners too
+                        await to_client.send(SessionMessage(jsonrpc_message_adapter.validate_json(line)))
+
+    async def send() -> None:
+        with suppress(SandboxError), from_client:
+            async for each in from_client:
+                await channel.send(
+                    each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
+                )
+
+    tasks = [asyncio.create_task(receive()), asyncio.create_task(send())]
+    try:
+        with from_server, to_server:
+            yield from_server, to_server
+    finally:
+        channel.abandon()
+        for task in tasks:
+            task.cancel()
 
 
 async def list_tools(client: Client) -> list[Tool]:

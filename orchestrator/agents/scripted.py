@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from orchestrator.agents.stage import LOG_BYTES, AgentFailed, CannotStart, Stage
+from orchestrator.attempt.variables import filled
 from sandboxes.errors import RequestFailed
 from sandboxes.process import Command
 
@@ -15,11 +16,12 @@ async def command(stage: Stage) -> None:
 
 async def oracle(stage: Stage) -> None:
     solution, folders = stage.spec.task.solution, stage.sandbox.layout.folders
-    assert solution is not None
-    await stage.sandbox.put(solution.folder, folders["solution"])
-    env = solution.env | {"SOLUTION_DIR": folders["solution"], "LOGS_DIR": folders["logs"]}
-    await stage.sandbox.run(
-        Command(["mkdir", *(f"{folders['logs']}/{name}" for name in ("agent", "artifacts"))])
+    assert solution is not None and solution.folder is not None
+    await stage.sandbox.put(solution.folder, folders["solution"], owner=stage.spec.task.agent_user)
+    for name in ("agent", "artifacts"):
+        await stage.sandbox.make_folder(f"{folders['logs']}/{name}")
+    env = filled(
+        solution.env, stage.granted, {"SOLUTION_DIR": folders["solution"], "LOGS_DIR": folders["logs"]}
     )
     await _run(stage, solution.argv(f"{folders['solution']}/solve.sh"), env)
 
@@ -29,11 +31,15 @@ async def nop(stage: Stage) -> None:
 
 
 async def _run(stage: Stage, argv: Sequence[str], env: Mapping[str, str]) -> None:
-    prompt = stage.spec.task.prompt.encode()
-    process = stage.sandbox.start(Command(argv, {**stage.env, **env}, prompt, LOG_BYTES, merge_output=True))
-    stage.log = process.stdout
+    task = stage.spec.task
+    command = Command(argv, {**stage.env, **env}, task.prompt.encode(), LOG_BYTES, True, task.agent_user)
     try:
-        code = await process.wait()
+        process = stage.sandbox.start(command)
+        stage.log = process.stdout
+        try:
+            code = await process.wait()
+        finally:
+            process.kill()
     except RequestFailed as error:
         raise CannotStart(str(error)) from None
     if code != 0:

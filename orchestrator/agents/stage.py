@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.attempt.spec import TrySpec
@@ -26,11 +27,19 @@ class Door:
 
     port: int
     socket: Path
-    path: str = ""
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.port}{self.path}"
+        return f"http://127.0.0.1:{self.port}"
+
+
+@dataclass(frozen=True)
+class McpServer:
+    transport: str
+    url: str  # as the sandbox sees it; empty for stdio
+    socket: Path
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    argv: tuple[str, ...] = ()
 
 
 @dataclass
@@ -38,7 +47,8 @@ class Stage:
     spec: TrySpec
     sandbox: Sandbox
     env: dict[str, str]  # for what runs in the sandbox
-    mcp_servers: dict[str, Door]
+    mcp_servers: dict[str, McpServer]
     gateway: Door | None
     token: str
     log: Output
+    granted: Mapping[str, str] = field(default_factory=dict, repr=False)  # host variables

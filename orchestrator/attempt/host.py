@@ -11,16 +11,21 @@ from orchestrator.attempt.scanning import Scanner
 from orchestrator.attempt.spec import TrySpec
 from orchestrator.gateway.provider import Provider
 from orchestrator.rehearsal.server import open_rehearsal
-from sandboxes.backend import Backend
-from sandboxes.registry import BACKENDS
+from sandboxes.backend import Backend, BackendSpec
+from sandboxes.registry import new_backend
 
 
 class Host:
     def __init__(self, scratch: Path, environ: Mapping[str, str]) -> None:
         self.scratch, self.environ = scratch, environ
         self.scanner = Scanner(scratch)
-        self.backends: dict[str, Backend] = {name: make(scratch) for name, make in BACKENDS.items()}
+        self._backends: dict[BackendSpec, Backend] = {}
         self._providers: dict[str, Provider] = {}
+
+    def backend(self, spec: BackendSpec) -> Backend:
+        if spec not in self._backends:
+            self._backends[spec] = new_backend(spec, self.scratch)
+        return self._backends[spec]
 
     @asynccontextmanager
     async def providers(self, spec: TrySpec) -> AsyncIterator[dict[str, Provider]]:

@@ -9,27 +9,26 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from orchestrator.agents.registry import AGENTS
-from orchestrator.agents.stage import CannotStart, Door
+from orchestrator.agents.stage import CannotStart
 from orchestrator.attempt import verdict
+from orchestrator.attempt.environment import Environment, Means, open_environment
 from orchestrator.attempt.evidence import Evidence, describe_scan
 from orchestrator.attempt.host import Host
-from orchestrator.attempt.services import Service, open_service
 from orchestrator.attempt.spec import TrySpec
-from orchestrator.attempt.supervisor import AgentRun, set_stage, supervise
+from orchestrator.attempt.supervisor import AgentRun, supervise
 from orchestrator.attempt.verdict import NotCounted
 from orchestrator.attempt.waiting import SandboxLost
 from orchestrator.gateway.failures import Halt
 from orchestrator.gateway.meter import Journal, Meter
 from orchestrator.gateway.secrets import read_secrets
 from orchestrator.gateway.server import Gateway, open_gateway
-from orchestrator.gateway.settings import Role
-from orchestrator.grading.grader import grade
+from orchestrator.grading.grader import grade_apart, grade_shared
 from orchestrator.store.records import Outcome
 from orchestrator.units import one_line
 from probes.checks import Expectations
-from probes.decoys import new_canary, plant_decoys
+from probes.decoys import plant_decoys
 from probes.run import run_probes
-from sandboxes.backend import Guarantee, SandboxSpec
+from sandboxes.backend import Guarantee
 from sandboxes.errors import GuestLost
 from sandboxes.sandbox import Sandbox
 
@@ -40,12 +39,11 @@ class Try:
     def __init__(self, spec: TrySpec, host: Host, folder: Path, journal: Journal) -> None:
         """`folder` is private and has a short path. What is to be stored goes in `evidence.folder`."""
         self._spec, self._host, self._folder, self._journal = spec, host, folder, journal
-        self._agent, self._backend = AGENTS[spec.agent.kind], host.backends[spec.sandbox]
+        self._agent, self._backend = AGENTS[spec.agent.kind], host.backend(spec.backend)
         self._secrets = read_secrets(spec.providers, host.environ)
         self.evidence = Evidence(folder / "out", spec.task, host.scanner, self._secrets)
         self.halt: Halt | None = None
-        missing = sorted(set(Guarantee) - self._backend.enforces)
-        self._outcome = Outcome(status="counted", settled=True, sandbox=spec.sandbox, not_enforced=missing)
+        self._outcome = Outcome(status="counted", settled=True, sandbox=spec.backend.kind)
         self._run: AgentRun | None = None
         self._is_past_agent = False
         self._cancelled = asyncio.Event()
@@ -68,32 +66,54 @@ class Try:
         return await self._conclude(meter, ending)
 
     async def _live(self, meter: Meter) -> None:
-        task, evidence = self._spec.task, self.evidence
-        sandbox_spec = SandboxSpec(task.workspace, task.writable, self._agent.folders, task.storage_bytes)
-        async with open_gateway(meter, self._folder / "gateway") as gateway:
-            async with AsyncExitStack() as stack:
-                sandbox = await stack.enter_async_context(self._backend.open(sandbox_spec))
-                stage, doors = await set_stage(self._spec, sandbox, gateway)
-                await self._probe(sandbox, stack)
-                services = await self._start_services(gateway, doors, stack)
-                self._run = run = AgentRun(stage)
-                try:
-                    await supervise(self._agent, run, gateway, services)
-                    self._is_past_agent = True
-                    await evidence.collect(sandbox)
-                except GuestLost:
-                    await self._lost_guest(run, sandbox)
-                await gateway.drain(_LATE_ANSWER_S)
-                self._check_halt(run.halt)
-                for service in services:
-                    await service.finish(evidence.folder / "services", 2 * task.storage_bytes)
+        spec, environ = self._spec, self._host.environ
+        granted = {name: environ[name] for name in spec.task_variables if name in environ}
+        async with open_gateway(meter, self._folder / "gateway") as gateway, AsyncExitStack() as stack:
+            means = Means(spec, self._backend, gateway, self.evidence, granted)
+            environment = await stack.enter_async_context(open_environment(means, self._agent.folders))
+            await self._probe(environment.sandbox, stack)
+            try:
+                await environment.start()
+            finally:
+                self._check_halt(meter.halt)  # it is the cause of whatever else went wrong
+            self._run = run = AgentRun(environment.stage)
+            is_shared = await self._run_agent(run, gateway, environment) and spec.task.is_grader_shared
+            await gateway.drain(_LATE_ANSWER_S)
+            self._check_halt(run.halt)
+            await environment.finish_services()
+            if not is_shared:
+                await stack.aclose()
             if run.stop == "agent_error":
                 verdict.check_first_call(meter.entries)
             if await self._scan(meter) == "clean":
-                await self._grade(gateway)
+                await self._grade(means, environment if is_shared else None)
+
+    async def _run_agent(self, run: AgentRun, gateway: Gateway, environment: Environment) -> bool:
+        """Run it and collect what it left. Returns whether its sandbox is still there."""
+        sandbox = environment.sandbox
+        try:
+            await supervise(self._agent, run, gateway, environment)
+            self._is_past_agent = True
+            self._outcome.notes += await environment.run_collect_steps()
+            if not self._spec.task.is_grader_shared:
+                await sandbox.stop()
+            await self.evidence.collect(environment.group.sandboxes)
+        except GuestLost:
+            ending = await sandbox.ending()
+            if ending.outside:
+                raise SandboxLost("the agent", ending) from None
+            if run.halt is None:
+                run.stop = "memory" if ending.is_memory else "agent_error"
+            self._outcome.notes.append(
+                f"the agent's files were lost with its sandbox: {one_line(ending.detail)}"
+            )
+            return False
+        return True
 
     async def _probe(self, sandbox: Sandbox, stack: AsyncExitStack) -> None:
         spec, task = self._spec, self._spec.task
+        self._outcome.not_enforced = sorted(set(Guarantee) - sandbox.conditions.enforces)
+        self._outcome.conditions = sandbox.conditions.facts
         decoys = await stack.enter_async_context(plant_decoys(self._host.scratch))
         self.evidence.canaries |= {
             "a file on the host": decoys.canary,
@@ -106,36 +126,18 @@ class Try:
         paths = {"the task's folder": task.origin, "the runner's own folder": self._host.scratch}
         paths |= {"the sweep's output": spec.out} if spec.out else {}
         paths |= {"the user's home": Path(home)} if (home := self._host.environ.get("HOME")) else {}
-        expected = Expectations(task.writable, paths, task.private_files, self._secrets)
+        expected = Expectations(
+            task.sandbox.writable if task.is_portable else None,
+            paths,
+            task.private_files,
+            self._secrets,
+            task.agent_user,
+        )
         report = await run_probes(sandbox, expected, decoys, self._folder)
         self._outcome.probes = report.verdict
         self.evidence.write_json("probes.json", dataclasses.asdict(report))
         if report.verdict != "held":
             raise NotCounted("blocked", report.first_failure or "no probe ran")
-
-    async def _start_services(
-        self, gateway: Gateway, doors: dict[str, Door], stack: AsyncExitStack
-    ) -> list[Service]:
-        task, evidence, services = self._spec.task, self.evidence, []
-        gateway.admit(Role.SERVICE)
-        for spec in task.services:
-            canary = evidence.canaries[f"the service {spec.name}"] = new_canary()
-            opening = open_service(spec, task, self._backend, gateway, canary, evidence.folder / "services")
-            services.append(await stack.enter_async_context(opening))
-        try:
-            for service in services:
-                await service.become_ready(doors[service.spec.name])
-        finally:
-            self._check_halt(gateway.meter.halt)  # it is the cause of whatever else went wrong
-        return services
-
-    async def _lost_guest(self, run: AgentRun, sandbox: Sandbox) -> None:
-        ending = await sandbox.ending()
-        if ending.outside:
-            raise SandboxLost("the agent", ending) from None
-        if run.halt is None:
-            run.stop = "agent_error"
-        self._outcome.notes.append(f"the agent's files were lost with its sandbox: {one_line(ending.detail)}")
 
     async def _scan(self, meter: Meter) -> str:
         if self._run:
@@ -143,13 +145,18 @@ class Try:
             (self.evidence.folder / "agent.log").write_bytes(log.data)
         return (await self.evidence.scan_agents_output(meter)).verdict
 
-    async def _grade(self, gateway: Gateway) -> None:
-        task, evidence = self._spec.task, self.evidence
+    async def _grade(self, means: Means, shared: Environment | None) -> None:
+        gateway, outcome = means.gateway, self._outcome
         gateway.meter.resume()
+        outcome.grading = "shared" if shared else "separate"
         try:
-            self._outcome.rewards = await grade(
-                task, self._backend, gateway, evidence.folder, evidence.collected
-            )
+            if shared:
+                running = await shared.sandbox.processes()
+                outcome.still_running = [self.evidence.redactor.text(one_line(line)) for _, line in running]
+                has_survivors = any(session not in shared.own_sessions for session, _ in running)
+                outcome.rewards = await grade_shared(means, shared.sandbox, has_survivors)
+            else:
+                outcome.rewards = await grade_apart(means)
         finally:
             self._check_halt(gateway.meter.halt)  # a grader that lost its model may well have written 0
         await gateway.drain(_LATE_ANSWER_S)
@@ -180,13 +187,17 @@ class Try:
 
     async def _conclude(self, meter: Meter, ending: NotCounted | None) -> Outcome:
         outcome, evidence, run = self._outcome, self.evidence, self._run
-        if evidence.report is None and (run or (evidence.folder / "services").exists()):
+        if evidence.report is None and (run or outcome.probes == "held"):
             await self._scan(meter)
         await evidence.seal(meter)
         outcome.totals, outcome.capacity_wait_seconds = meter.totals, round(meter.clock.capacity_wait_s, 3)
         if run:
             outcome.stop, outcome.seconds = (ending and ending.stop) or run.stop, round(run.seconds, 3)
             outcome.notes += [f"the agent failed: {run.failure}"] if run.failure else []
+            if run.was_swarming:
+                outcome.notes.append("the agent left so many processes that all of them were ended")
+            if run.memory_kills:
+                outcome.notes.append(f"processes ended for exceeding the memory ceiling: {run.memory_kills}")
             if cut_bytes := run.stage.log.cut_bytes:
                 outcome.notes.append(f"{cut_bytes:,} bytes were cut from the middle of agent.log")
         if run and ending and ending.stop == "capacity" and run.stop.endswith("_cap"):

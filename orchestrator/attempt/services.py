@@ -7,14 +7,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from orchestrator.agents.connect import innermost, list_tools, mcp_client
 from orchestrator.agents.stage import Door
-from orchestrator.attempt.spec import ServiceSpec, TaskSpec
+from orchestrator.attempt.spec import ServiceSpec
 from orchestrator.attempt.waiting import watched
 from orchestrator.gateway.server import Gateway
 from orchestrator.gateway.settings import Role
 from orchestrator.units import one_line, show_duration
-from sandboxes.backend import Backend, SandboxSpec
+from sandboxes.backend import Backend
 from sandboxes.errors import RequestFailed, SandboxError
 from sandboxes.process import Command, Process
 from sandboxes.sandbox import Sandbox
@@ -24,8 +23,9 @@ class ServiceFailed(Exception):
     pass
 
 
-class ToolCheckFailed(Exception):
-    pass
+def with_log(words: str, process: Process | None) -> ServiceFailed:
+    log = one_line(process.stdout.text[-400:], 400) if process else ""
+    return ServiceFailed(words + (f"; its log ends: {log}" if log else ""))
 
 
 class Service:
@@ -33,7 +33,7 @@ class Service:
         self.spec, self._sandbox, self._process, self._port = spec, sandbox, process, port
 
     async def become_ready(self, door: Door) -> None:
-        """Wait until it listens, lead `door` to it, and check that its MCP server offers tools."""
+        """Wait until it listens, and lead `door` to it."""
         spec = self.spec
         deadline = asyncio.get_running_loop().time() + spec.start_timeout_s
         async with watched(self._sandbox, f"the service {spec.name}"):
@@ -45,19 +45,6 @@ class Service:
                     )
                 await asyncio.sleep(0.05)
         await self._sandbox.expose(self._port, door.socket)
-        if spec.mcp_path is None:
-            return
-        try:
-            async with asyncio.timeout(spec.start_timeout_s), mcp_client(door) as client:
-                tools = await list_tools(client)
-        except Exception as error:
-            cause = innermost(error)
-            said = one_line(str(cause)) or type(cause).__name__
-            raise ToolCheckFailed(
-                f"the service {spec.name} has no MCP server at {spec.mcp_path}: {said}"
-            ) from None
-        if not tools:
-            raise ToolCheckFailed(f"the service {spec.name} offers no MCP tool")
 
     async def ended(self) -> None:
         with suppress(SandboxError):
@@ -71,36 +58,31 @@ class Service:
                 except RequestFailed as error:
                     raise self._failure(f"could not start: {error}") from None
 
-    async def finish(self, into: Path, max_bytes: int) -> None:
+    async def finish(self, into: Path) -> None:
         """Stop it, and keep what it recorded for the grader."""
         await self.check_alive()
         async with watched(self._sandbox, f"the service {self.spec.name}"):
             await self._sandbox.stop()
-            folder = self._sandbox.layout.folders["record"]
+            folder, max_bytes = self._sandbox.layout.folders["record"], 2 * self.spec.sandbox.storage_bytes
             record = await self._sandbox.collect(folder, into / self.spec.name / "record", max_bytes)
         for path, why in record.unread.items():
             raise self._failure(f"left a record that could not be read: {one_line(path)}: {why}")
 
     def _failure(self, words: str) -> ServiceFailed:
-        log = one_line(self._process.stdout.text[-400:], 400)
-        return ServiceFailed(
-            f"the service {self.spec.name} {words}" + (f"; its log ends: {log}" if log else "")
-        )
+        return with_log(f"the service {self.spec.name} {words}", self._process)
 
 
 @asynccontextmanager
 async def open_service(
-    spec: ServiceSpec, task: TaskSpec, backend: Backend, gateway: Gateway, canary: str, into: Path
+    spec: ServiceSpec, backend: Backend, gateway: Gateway, canary: str, into: Path
 ) -> AsyncIterator[Service]:
-    async with backend.open(
-        SandboxSpec(spec.folder, folders=("record",), storage_bytes=task.storage_bytes)
-    ) as box:
+    async with backend.open(spec.sandbox) as box:
         async with watched(box, f"the service {spec.name}"):
             port = await box.spare_port()
             env = {"PORT": str(port), "RECORD_DIR": box.layout.folders["record"], "PYTHONUNBUFFERED": "1"}
             # The agent can have these only by breaking into the service.
             env["ORCHESTRATE_CANARY"] = canary
-            await box.run(Command(["tee", f"{box.layout.home}/canary"], stdin=canary.encode()))
+            await box.write(f"{box.layout.home}/canary", canary)
             if Role.SERVICE in gateway.meter.callers:
                 env |= gateway.environment(Role.SERVICE, await box.open_door(gateway.socket))
         process = box.start(Command(spec.command, env, merge_output=True))

@@ -4,37 +4,103 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
+from orchestrator.egress.rules import Network
 from orchestrator.gateway.settings import GatewaySpec, ProviderSpec
 from orchestrator.rehearsal.script import Play
 from probes.checks import PrivateFile
-from sandboxes.backend import WHOLE_FOLDER
+from sandboxes.backend import BackendSpec, SandboxSpec
+from sandboxes.containers import Healthcheck
+
+MAIN = "main"
 
 
 @dataclass(frozen=True)
 class ServiceSpec:
     name: str
     command: tuple[str, ...]
-    folder: Path | None = None
+    sandbox: SandboxSpec
     mcp_path: str | None = None
     start_timeout_s: float = 60.0
+
+
+@dataclass(frozen=True)
+class ContainerSpec:
+    name: str
+    sandbox: SandboxSpec
+    env: dict[str, str] = field(default_factory=dict)
+    entrypoint: tuple[str, ...] | None = None  # None: the image's, here and in the next two
+    command: tuple[str, ...] | None = None
+    healthcheck: Healthcheck | None = None
+    needs: dict[str, str] = field(default_factory=dict)  # Compose's condition, by container
+    copies: tuple[tuple[Path, str], ...] = ()  # files, in place of bind mounts; each has its target's name
+    restarts: bool = False  # when it fails
+
+
+@dataclass(frozen=True)
+class GroupSpec:
+    """A portable task's group is its main sandbox alone."""
+
+    containers: tuple[ContainerSpec, ...]  # in the order to start them
+    healthcheck: Healthcheck | None = None
+    seeds: tuple[tuple[Path, str], ...] = ()  # a folder, and the volume that starts as a copy of it
+
+    @property
+    def main(self) -> ContainerSpec:
+        return next(each for each in self.containers if each.name == MAIN)
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        return container.aliases if (container := self.main.sandbox.container) else ()
+
+
+@dataclass(frozen=True)
+class McpSpec:
+    """A server that the task's own containers run, or one to start in the agent's sandbox."""
+
+    name: str
+    transport: Literal["streamable-http", "sse", "stdio"]
+    url: str = ""
+    headers: dict[str, str] = field(default_factory=dict)
+    argv: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Artifact:
+    source: str
+    container: str = MAIN
+    destination: str | None = None
+    exclude: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class CollectStep:
+    command: str
+    container: str
+    timeout_s: float
+    user: str | None
 
 
 @dataclass(frozen=True)
 class Script:
     """A folder of the task, and how to run the script in it."""
 
-    folder: Path
+    folder: Path | None  # None: the image holds it
     env: dict[str, str] = field(default_factory=dict)
     timeout_s: float | None = None
+    user: str | None = None
 
     def argv(self, path: str) -> list[str]:
         """The command for the script, once it is at `path` in a sandbox. Its first line picks the program."""
+        if self.folder is None:
+            return ["sh", "-c", 'if [ -x "$0" ]; then "$0"; else bash "$0"; fi', path]
         with (self.folder / Path(path).name).open("rb") as file:
             first = file.readline(200).decode(errors="replace")
-        words = first[2:].split() if first.startswith("#!") else []
-        program = [Path(words[0]).name, *words[1:]] if words else ["bash"]
-        return [*program, path]
+        words = first[2:].split() if first.startswith("#!") else ["bash"]
+        # System folders differ between backends, so what is in one is looked up by name.
+        is_common = Path(words[0]).parent in (Path("/bin"), Path("/usr/bin")) if words else False
+        return [Path(words[0]).name if is_common else (words or ["bash"])[0], *words[1:], path]
 
 
 @dataclass(frozen=True)
@@ -45,17 +111,35 @@ class TaskSpec:
     setup: str
     origin: Path
     prompt: str
+    group: GroupSpec
     tests: Script
+    grader_group: GroupSpec  # for grading apart from the agent
+    is_grader_shared: bool = False
     solution: Script | None = None
-    workspace: Path | None = None
-    writable: tuple[str, ...] = WHOLE_FOLDER
-    env: dict[str, str] = field(default_factory=dict)
-    storage_bytes: int = 1 << 30
+    agent_user: str | None = None
+    network: Network = field(default_factory=Network)
     services: tuple[ServiceSpec, ...] = ()
+    mcp_servers: tuple[McpSpec, ...] = ()
+    skills_dir: str | None = None
+    collect_steps: tuple[CollectStep, ...] = ()
+    artifacts: tuple[Artifact, ...] = ()
     private_files: tuple[PrivateFile, ...] = ()
     workspace_hashes: frozenset[str] = frozenset()
     canaries: tuple[str, ...] = ()
     plays: tuple[Play, ...] = ()
+
+    @property
+    def sandbox(self) -> SandboxSpec:
+        return self.group.main.sandbox
+
+    @property
+    def is_portable(self) -> bool:
+        return self.sandbox.container is None
+
+    @property
+    def sandboxes(self) -> list[SandboxSpec]:
+        containers = (*self.group.containers, *self.grader_group.containers)
+        return [*(each.sandbox for each in containers), *(service.sandbox for service in self.services)]
 
 
 @dataclass(frozen=True)
@@ -71,6 +155,7 @@ class TrySpec:
     task: TaskSpec
     agent: AgentSpec
     gateway: GatewaySpec
-    sandbox: str
+    backend: BackendSpec
     providers: tuple[ProviderSpec, ...] = ()  # all of the sweep's: no key of theirs may leak
+    task_variables: tuple[str, ...] = ()
     out: Path | None = None

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import json
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from orchestrator.agents.registry import Agent
-from orchestrator.agents.stage import LOG_BYTES, AgentFailed, Door, Stage
-from orchestrator.attempt.services import Service
-from orchestrator.attempt.spec import TrySpec
+from orchestrator.agents.stage import AgentFailed, Stage
+from orchestrator.attempt.environment import Environment
 from orchestrator.attempt.waiting import first_of
 from orchestrator.gateway.clock import Stopwatch
 from orchestrator.gateway.failures import CAPS, Cause, Halt
@@ -20,8 +17,6 @@ from orchestrator.gateway.settings import Role
 from orchestrator.store.records import Stop
 from orchestrator.units import one_line
 from sandboxes.errors import GuestLost
-from sandboxes.process import Output
-from sandboxes.sandbox import Sandbox
 
 _EXIT_GRACE_S = 2.0  # for an agent that was told of its cap to write its log and leave
 _CAP_STOPS: dict[Cause, Stop] = {
@@ -40,43 +35,30 @@ class AgentRun:
     seconds: float = 0.0
     halt: Halt | None = None
     failure: str | None = None
+    memory_kills: int = 0
+    was_swarming: bool = False
 
 
-async def set_stage(spec: TrySpec, sandbox: Sandbox, gateway: Gateway) -> tuple[Stage, dict[str, Door]]:
-    """Open the agent's doors. The second result has one for each service."""
-    doors = {}
-    for index, service in enumerate(spec.task.services):
-        socket = gateway.socket.with_name(f"service{index}")
-        doors[service.name] = Door(await sandbox.open_door(socket), socket, service.mcp_path or "")
-    servers = {name: door for name, door in doors.items() if door.path}
-    env = spec.task.env | {
-        "ATTEMPT_MCP": json.dumps({name: door.url for name, door in servers.items()}),
-        "ATTEMPT_SERVICES": json.dumps(
-            {name: door.url.removesuffix(door.path) for name, door in doors.items()}
-        ),
-    }
-    stage = Stage(spec, sandbox, env, servers, None, "", Output(LOG_BYTES))
-    if caller := gateway.meter.callers.get(Role.AGENT):
-        stage.gateway, stage.token = (
-            Door(await sandbox.open_door(gateway.socket), gateway.socket),
-            caller.token,
-        )
-        stage.env |= gateway.environment(Role.AGENT, stage.gateway.port) | _effort(spec)
-    return stage, doors
+async def supervise(agent: Agent, run: AgentRun, gateway: Gateway, environment: Environment) -> None:
+    """On return the agent has ended and its doors are shut. Raises CannotStart or GuestLost.
 
-
-def _effort(spec: TrySpec) -> dict[str, str]:
-    return {"ATTEMPT_EFFORT": spec.agent.effort} if spec.agent.effort else {}
-
-
-async def supervise(agent: Agent, run: AgentRun, gateway: Gateway, services: Sequence[Service]) -> None:
-    """On return nothing runs in the sandbox. Raises CannotStart or GuestLost."""
-    meter, sandbox = gateway.meter, run.stage.sandbox
+    Servers that it started in a task's own image stay up, as under Harbor, unless its time ran out.
+    """
+    meter, sandbox, task = gateway.meter, run.stage.sandbox, run.stage.spec.task
+    earlier_kills = await sandbox.memory_kills()
     stopwatch = gateway.admit(Role.AGENT, run.stage.spec.gateway.caps.time_s)
     working = asyncio.create_task(agent.run(run.stage))
+
+    async def end_its_processes() -> None:
+        may_stay = not task.is_portable and run.stop not in ("time_cap", "cancelled", "capacity")
+        if may_stay and await sandbox.process_count() > task.sandbox.max_processes // 2:
+            may_stay, run.was_swarming = False, True  # beside a fork bomb, no grader could start
+        if not may_stay:
+            await sandbox.stop(environment.own_sessions)
+
     try:
         ends = (asyncio.wait([working]), stopwatch.run_out(), meter.halted.wait(), sandbox.lost())
-        await first_of(*ends, *(service.ended() for service in services))
+        await first_of(*ends, *environment.failures())
         if meter.halt and meter.halt.cause in CAPS:
             await first_of(asyncio.wait([working], timeout=_EXIT_GRACE_S), stopwatch.run_out())
         _note_ending(run, working, stopwatch, gateway)
@@ -85,9 +67,13 @@ async def supervise(agent: Agent, run: AgentRun, gateway: Gateway, services: Seq
         gateway.dismiss(Role.AGENT, Role.SERVICE)
         working.cancel()
         with suppress(GuestLost):
-            await sandbox.stop()
+            await end_its_processes()
         await asyncio.gather(working, return_exceptions=True)
-    await sandbox.stop()  # a tool may have started while the agent was being cancelled
+    await end_its_processes()  # a tool may have started while the agent was being cancelled
+    await environment.shut_doors()
+    run.memory_kills = await sandbox.memory_kills() - earlier_kills
+    if run.memory_kills and run.stop == "agent_error":
+        run.stop = "memory"
 
 
 def _note_ending(run: AgentRun, working: asyncio.Task[None], stopwatch: Stopwatch, gateway: Gateway) -> None:

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from orchestrator.agents.stage import CannotStart
-from orchestrator.attempt.services import ServiceFailed, ToolCheckFailed
+from orchestrator.attempt.environment import ToolCheckFailed
+from orchestrator.attempt.services import ServiceFailed
 from orchestrator.attempt.waiting import SandboxLost
 from orchestrator.gateway import failures
 from orchestrator.gateway.failures import CAPS, Cause, Halt
 from orchestrator.gateway.ledger import Entry
 from orchestrator.gateway.settings import Role
+from orchestrator.grading.grader import RewardForged
 from orchestrator.grading.rewards import GraderFailed
 from orchestrator.store.records import Status, Stop
-from sandboxes.errors import RequestFailed, SandboxError
+from sandboxes.errors import BadImage, RequestFailed, SandboxError
 
 
 class NotCounted(Exception):
@@ -57,11 +59,13 @@ def explain(error: BaseException, has_acted: bool) -> NotCounted:
             return NotCounted("blocked", f"the tool check failed: {error}")
         case CannotStart():
             return NotCounted("error", f"the agent could not start: {error}")
+        case RewardForged():
+            return NotCounted("quarantined", f"the reward was forged: {error}", settled=True)
         case GraderFailed():
             return NotCounted("error", f"the grader failed: {error}", settled=has_acted)
         case SandboxLost() if error.is_our_fault:
             return NotCounted("void", str(error), "lost")
-        case ServiceFailed() | SandboxLost() | RequestFailed():
+        case ServiceFailed() | SandboxLost() | RequestFailed() | BadImage():
             return NotCounted("error", str(error), settled=has_acted)
         case SandboxError():
             return NotCounted("void", str(error), "lost")  # a sandbox did not start

@@ -21,6 +21,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+SweepFile = Annotated[Path, typer.Argument(help="The sweep file.")]
+Sandbox = Annotated[str | None, typer.Option(metavar="NAME", help="auto, bubblewrap, seatbelt or docker.")]
+
 
 def _show_version(is_asked: bool) -> None:
     if is_asked:
@@ -41,11 +44,11 @@ def _options(
 
 @app.command()
 def sweep(
-    file: Annotated[Path, typer.Argument(help="The sweep file.")],
+    file: SweepFile,
     out: Annotated[
         str | None, typer.Option(metavar="DIR", help="Where results go. Default: runs/NAME.")
     ] = None,
-    sandbox: Annotated[str | None, typer.Option(metavar="NAME", help="Replace the file's sandbox.")] = None,
+    sandbox: Sandbox = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check, show the plan and start nothing.")
     ] = False,
@@ -87,6 +90,41 @@ def results(
         sys.stdout.flush()
     else:
         show_results(new_console(), loaded)
+
+
+@app.command()
+def prepare(file: SweepFile, sandbox: Sandbox = None) -> None:
+    """Build and pull what a sweep needs, ahead of it. Exits 1 if something failed."""
+    from orchestrator.cli.prepare import run_prepare
+
+    raise typer.Exit(run_prepare(file, sandbox))
+
+
+@app.command()
+def check(
+    tasks: Annotated[list[Path], typer.Argument(metavar="TASK...", help="Task folders, or folders of them.")],
+    sandbox: Sandbox = None,
+    image: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For portable tasks on containers.")
+    ] = None,
+    allow: Annotated[
+        list[str] | None, typer.Option(metavar="HOST", help="A host that tasks may reach.")
+    ] = None,
+) -> None:
+    """Lint tasks, and run their reference and empty answers. Exits 1 on a problem, 2 on a bad task."""
+    from orchestrator.cli.check import Options, run_check
+
+    raise typer.Exit(run_check(tasks, Options(sandbox, image, allow or [])))
+
+
+@app.command()
+def clean(
+    images: Annotated[bool, typer.Option("--images", help="Also remove the images that we built.")] = False,
+) -> None:
+    """Remove the containers, volumes and folders that ended runs left behind."""
+    from orchestrator.cli.clean import run_clean
+
+    raise typer.Exit(run_clean(images))
 
 
 @app.command()

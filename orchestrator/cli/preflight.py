@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import sys
 from collections import Counter
@@ -14,13 +13,12 @@ from leakscan.match import Matcher, Needle
 from leakscan.scan import scan
 from orchestrator.cli.terminal import new_console
 from orchestrator.config.plan import Plan
+from orchestrator.config.sweep_file import SANDBOXES, check_choice
 from orchestrator.errors import BadInput, OrchestratorError
 from orchestrator.gateway.secrets import Redactor, read_secrets
 from orchestrator.gateway.settings import Caps
 from orchestrator.scheduler.resume import Remaining
 from orchestrator.units import show_count, show_dollars, show_duration
-from sandboxes.backend import Health
-from sandboxes.registry import BACKENDS
 
 
 def check_tasks(plan: Plan, out: Path) -> None:
@@ -33,14 +31,16 @@ def check_tasks(plan: Plan, out: Path) -> None:
             raise BadInput(
                 f"{out} lies in {snapshot.origin}, which goes into sandboxes. Choose another --out"
             )
-        canaries = {text for task in tasks if task.workspace == snapshot.folder for text in task.canaries}
+        canaries = {
+            text for task in tasks if task.sandbox.workspace == snapshot.folder for text in task.canaries
+        }
         if needles := [*keys, *(Needle("canary", "a canary", text) for text in canaries)]:
             for finding in scan(snapshot.folder, os.listdir(snapshot.folder), needles).findings:
                 place = Redactor(secrets).text(str(snapshot.origin / finding.path))
                 raise BadInput(f"{place}: holds {_what(finding.kind, finding.label)}. Remove it from there")
     for task in tasks:
         needles = [*keys, *(Needle("canary", "a canary", text) for text in task.canaries)]
-        for needle, _ in Matcher(needles).search([f"{task.prompt} {task.env}".encode()]):
+        for needle, _ in Matcher(needles).search([f"{task.prompt} {task.group.main.env}".encode()]):
             raise BadInput(
                 f"{task.origin}: its prompt or env holds {_what(needle.kind, needle.label)}. Remove it"
             )
@@ -50,25 +50,11 @@ def _what(kind: str, label: str) -> str:
     return f"the value of {label}, which no sandbox may hold" if kind == "key" else "a canary of the task"
 
 
-def choose_sandboxes(plan: Plan, scratch: Path) -> dict[str, str]:
-    """The backend for each choice in the plan. Each has started a real sandbox."""
-    chosen = {}
-    for choice in {cell.spec.sandbox for cell in plan.cells}:
-        problems = []
-        for name in BACKENDS if choice == "auto" else [choice]:
-            if (health := asyncio.run(BACKENDS[name](scratch).health())).usable:
-                chosen[choice] = name
-                break
-            problems.append(describe_problem(name, health))
-        else:
-            raise BadInput(
-                "\n".join(["no sandbox works on this machine, and no agent runs without one.", *problems])
-            )
-    return chosen
-
-
-def describe_problem(name: str, health: Health) -> str:
-    return f"{name}: {health.detail}" + (f"\n{health.fix}" if health.fix else "")
+def sandbox_choice(written: str | None) -> str | None:
+    try:
+        return written and check_choice(written, SANDBOXES)
+    except ValueError as error:
+        raise BadInput(f"--sandbox: {error}") from None
 
 
 def show_plan(console: Console, plan: Plan, remaining: Remaining, out: Path, in_detail: bool) -> None:

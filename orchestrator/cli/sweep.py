@@ -12,10 +12,10 @@ from pathlib import Path
 from rich.console import Console
 
 from orchestrator.cli import preflight
+from orchestrator.cli.placement import choose_backends
 from orchestrator.cli.progress import open_progress
 from orchestrator.cli.terminal import new_console, show_results
 from orchestrator.config.plan import Plan, load_plan
-from orchestrator.config.sweep_file import SANDBOXES, check_choice
 from orchestrator.errors import INTERRUPTED, BadInput, OrchestratorError
 from orchestrator.report.results import load_results
 from orchestrator.scheduler.driver import Driver
@@ -34,7 +34,7 @@ def run_sweep(file: Path, out: str | None, sandbox: str | None, dry_run: bool, y
     console = new_console()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with open_scratch() as scratch:
-        plan = load_plan(file, private_folder(scratch, "tasks"), _sandbox_choice(sandbox))
+        plan = load_plan(file, private_folder(scratch, "tasks"), preflight.sandbox_choice(sandbox))
         folder = _out_folder(out, plan)
         store = Store(folder)
         problems = [str(problem) for problem in plan.providers.environment_problems(os.environ)]
@@ -48,12 +48,12 @@ def run_sweep(file: Path, out: str | None, sandbox: str | None, dry_run: bool, y
             for line in (*(f"Note: {problem}." for problem in problems), "Dry run: nothing was started."):
                 console.print(line, soft_wrap=True)
             return 0
-        sandboxes = preflight.choose_sandboxes(plan, scratch) if remaining.jobs else {}
+        backends = choose_backends(console, [job.cell for job in remaining.jobs], scratch)
         if not yes:
             preflight.confirm(plan, remaining)
         with open_writer(store) as writer:
             # Again, now that nobody else can write.
-            remaining = find_remaining(plan, store, store.records_with_lost()).placed(sandboxes, store.root)
+            remaining = find_remaining(plan, store, store.records_with_lost()).placed(backends, store.root)
             records, unfinished = store.tries()
             records += [writer.commit_lost(start, DRIVER_LOST) for start in unfinished]
             writer.begin(describe_epoch(plan))
@@ -67,13 +67,6 @@ def run_sweep(file: Path, out: str | None, sandbox: str | None, dry_run: bool, y
         console.print("Interrupted. Run the same command to resume.")
         return INTERRUPTED
     return 0 if results.is_complete else 1
-
-
-def _sandbox_choice(written: str | None) -> str | None:
-    try:
-        return written and check_choice(written, SANDBOXES)
-    except ValueError as error:
-        raise BadInput(f"--sandbox: {error}") from None
 
 
 def _out_folder(written: str | None, plan: Plan) -> Path:
@@ -95,11 +88,11 @@ def _drive(
         for spec in specs
         if spec.agent.kind == "builtin" and spec.gateway.agent
     }
-    libraries |= {"mcp" for spec in specs if spec.task.services}
+    libraries |= {"mcp" for spec in specs if spec.task.services or spec.task.mcp_servers}
     with suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     signals = _Signals()
-    with embedded_ray(scratch, {spec.sandbox for spec in specs}, libraries) as new_runner:
+    with embedded_ray(scratch, {spec.backend.kind for spec in specs}, libraries) as new_runner:
         signals.catch()  # Ray has put in handlers of its own
         with open_progress(console, remaining.planned, remaining.planned - len(remaining.jobs)) as view:
             driver = Driver(schedule, writer, earlier, new_runner, view)

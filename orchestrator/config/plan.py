@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
-from orchestrator.attempt.spec import AgentSpec, TrySpec
+from orchestrator.attempt.spec import AgentSpec, TaskSpec, TrySpec
+from orchestrator.config.groups import Allowances
 from orchestrator.config.providers import Providers
+from orchestrator.config.references import References
 from orchestrator.config.snapshot import Snapshots, fingerprint
 from orchestrator.config.source import Key, Source, suggest
 from orchestrator.config.sweep_file import ModelSection, SweepFile
@@ -20,6 +24,8 @@ from orchestrator.errors import BadInput
 from orchestrator.gateway.settings import Access, Caps, GatewaySpec, Retry
 from orchestrator.store.records import Attempt, Identity
 from orchestrator.units import show_dollars
+from sandboxes.backend import BackendSpec
+from sandboxes.registry import CONTAINER_KINDS
 
 DEFAULT_CAPS = CapsSection(turns=150, time="120m", dollars=20)  # type: ignore[arg-type]
 # Raise one when that agent's prompt or tools change, since its results are then no longer comparable.
@@ -81,7 +87,7 @@ class _Planner:
             self._check_bounded(self._support, sweep.support.dollars, ("support",), "`dollars: null`")
 
     def plan(self) -> Plan:
-        sweep, tasks = self._sweep, self._tasks()
+        sweep, tasks = self._sweep, self._tasks(self._allowances())
         accesses = [self._check_entry(index, entry, tasks) for index, entry in enumerate(sweep.models)]
         cells = [
             self._cell(("models", index), entry, access, task.variant(setup))
@@ -94,7 +100,21 @@ class _Planner:
             raise self._source.error(("repeats",), f"makes over {_MAX_ATTEMPTS:,} attempts. Split the sweep")
         return Plan(sweep.name or self._source.path.stem, sweep, cells, self._providers, self._snapshots)
 
-    def _tasks(self) -> list[Task]:
+    def _allowances(self) -> Allowances:
+        sweep = self._sweep
+        for index, name in enumerate(sweep.task_variables):
+            if name in self._providers.secret_variables:
+                message = f"{name} is a provider's, and no sandbox may hold a real key. Use `support`"
+                raise self._source.error(("task_variables", index), message)
+        available = {name for name in sweep.task_variables if name in os.environ}
+        if self._support:
+            available |= {f"{self._support.provider.api.upper()}_{name}" for name in ("API_KEY", "BASE_URL")}
+        return Allowances(
+            References(available, sweep.task_variables),
+            tuple(name.upper().removeprefix("CAP_") for name in sweep.task_capabilities),
+        )
+
+    def _tasks(self, allowances: Allowances) -> list[Task]:
         tasks: dict[str, Task] = {}
         for index, written in enumerate(self._sweep.tasks):
             key, place = ("tasks", index), self._source.path.parent / written
@@ -104,13 +124,12 @@ class _Planner:
                 raise self._source.error(key, f"there is no folder {place}. {fix}")
             if not (folders := find_task_folders(place)):
                 raise self._source.error(key, f"{place} holds no task. Name a folder with a task.toml in it")
-            for task in (Task(folder, self._snapshots) for folder in folders):
+            for task in (
+                Task(folder, self._snapshots, allowances, self._sweep.network) for folder in folders
+            ):
                 if task.name in tasks:
                     both = f"{tasks[task.name].folder} and {task.folder}"
                     raise self._source.error(key, f"{both} are both named {task.name}. Drop or rename one")
-                if task.network_request and self._sweep.network is None:
-                    fix = "To run it without one, add `network: sealed` to the sweep file"
-                    raise task.source.error(task.network_request, f"asks for a network. {fix}")
                 tasks[task.name] = task
         return list(tasks.values())
 
@@ -150,10 +169,30 @@ class _Planner:
             agent = AgentSpec(entry.agent, (), tools, entry.effort)
         else:
             agent = AgentSpec("command", tuple(entry.agent.command), tools, entry.effort)
-        sandbox = self._sandbox or (entry.sandbox or sweep.sandbox).kind
-        spec = TrySpec(task, agent, gateway, sandbox, tuple(self._providers.in_use.values()))
+        providers = tuple(self._providers.in_use.values())
+        spec = TrySpec(
+            task, agent, gateway, self._backend(key, entry, task), providers, tuple(sweep.task_variables)
+        )
         grader_hash = fingerprint([variant.grader_hash, self._support and self._support.model])
         return Cell(entry.name, spec, entry.repeats or sweep.repeats, _identity(spec, variant), grader_hash)
+
+    def _backend(self, key: Key, entry: ModelSection, task: TaskSpec) -> BackendSpec:
+        section = entry.sandbox or self._sweep.sandbox
+        written: dict[str, Any] = section.model_dump() | {
+            "kind": self._sandbox or section.kind,
+            "image": self._sweep.image,
+        }
+        backend = BackendSpec(**{name: value for name, value in written.items() if value is not None})
+        where = (*(key if entry.sandbox else ()), "sandbox")
+        if not task.is_portable and backend.kind not in ("auto", *CONTAINER_KINDS):
+            message = (
+                f"{task.name} needs its own image, so it cannot run on {backend.kind}. Use docker or auto"
+            )
+            raise self._source.error(where, message)
+        if backend.runtime not in (None, "runc", "crun") and len(task.group.containers) > 1:
+            message = f"{task.name} has sidecars, which cannot share its loopback under {backend.runtime}"
+            raise self._source.error((*where, "runtime"), message)
+        return replace(backend, kind="docker") if backend.runtime and backend.kind == "auto" else backend
 
     def _gateway(self, caps: Caps, access: Access | None) -> GatewaySpec:
         retry, support, budget = self._sweep.retry, self._sweep.support, self._sweep.budget
@@ -193,14 +232,18 @@ def _merge_caps(*layers: CapsSection) -> Caps:
 def _identity(spec: TrySpec, variant: Variant) -> Identity:
     agent, gateway, caps = spec.agent, spec.gateway, spec.gateway.caps
     is_simulated = any(provider.is_rehearsal for provider in gateway.providers)
+    has_services = bool(spec.task.services) or len(spec.task.group.containers) > 1
     version = _AGENT_VERSIONS.get(agent.kind) or (agent.command and fingerprint(agent.command))
     return {
         "prompt": fingerprint(spec.task.prompt),
         "environment": variant.environment_hash,
+        "image": spec.backend.image if any(each.image is None for each in spec.task.sandboxes) else None,
+        "memory_headroom": spec.backend.memory_headroom,
+        "network": ", ".join(sorted(spec.task.network.agent.granted)) if spec.task.network.agent else None,
         "solution": variant.solution_hash if agent.kind == "oracle" else None,
         "model": ", ".join(gateway.agent.prices) if gateway.agent else None,
         "max_output_tokens": gateway.agent.max_output_tokens if gateway.agent else None,
-        "support model": gateway.support.model if gateway.support and spec.task.services else None,
+        "support model": gateway.support.model if gateway.support and has_services else None,
         "agent": f"{agent.kind}@{version}" if version else agent.kind,
         "effort": agent.effort,
         "tools": ", ".join(agent.tools),

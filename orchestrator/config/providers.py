@@ -30,6 +30,10 @@ class Providers:
         self._specs = {name: self._spec(name, section) for name, section in sweep.providers.items()}
         self.in_use: dict[str, ProviderSpec] = {}
 
+    @property
+    def secret_variables(self) -> set[str]:
+        return {name for spec in self._specs.values() for name in spec.secret_variables}
+
     def access(self, section: AccessSection, key: Key) -> Access:
         if section.provider is None or section.model is None:
             missing = "provider" if section.provider is None else "model"

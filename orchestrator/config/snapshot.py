@@ -27,6 +27,7 @@ def fingerprint(value: object) -> str:
 class Snapshot:
     origin: Path
     folder: Path
+    is_verbatim: bool = False  # a build context: its links, modes and line ends stay as they are
     files: dict[str, tuple[int, str]] = field(default_factory=dict)  # path: (size, SHA-256)
     others: dict[str, str] = field(default_factory=dict)  # folders, links and modes
 
@@ -37,13 +38,13 @@ class Snapshot:
 
 class Snapshots:
     def __init__(self, folder: Path) -> None:
-        self.taken: dict[tuple[Path, frozenset[Path]], Snapshot] = {}
+        self.taken: dict[tuple[object, ...], Snapshot] = {}
         self._folder = folder
 
-    def take(self, origin: Path, leave_out: Collection[Path] = ()) -> Snapshot:
-        key = (origin, frozenset(leave_out))
+    def take(self, origin: Path, leave_out: Collection[Path] = (), is_verbatim: bool = False) -> Snapshot:
+        key = (origin, frozenset(leave_out), is_verbatim)
         if key not in self.taken:
-            snapshot = Snapshot(origin, self._folder / str(len(self.taken)))
+            snapshot = Snapshot(origin, self._folder / str(len(self.taken)), is_verbatim)
             try:
                 _copy(snapshot, "", {path.resolve() for path in leave_out})
             except OSError as error:
@@ -51,9 +52,21 @@ class Snapshots:
             self.taken[key] = snapshot
         return self.taken[key]
 
+    def take_file(self, origin: Path, name: str) -> Path:
+        if (key := (origin, name)) not in self.taken:
+            self.taken[key] = snapshot = Snapshot(origin, self._folder / str(len(self.taken)))
+            snapshot.folder.mkdir(parents=True)
+            _copy_file(snapshot, origin, name)
+        return self.taken[key].folder / name
+
+    def content_of(self, path: Path) -> str:
+        """The fingerprint of the snapshot that `path` is, or is in."""
+        return next(each.fingerprint for each in self.taken.values() if each.folder in (path, path.parent))
+
 
 def _copy(snapshot: Snapshot, prefix: str, leave_out: set[Path]) -> None:
     (snapshot.folder / prefix).mkdir(parents=True)
+    (snapshot.folder / prefix).chmod(0o755)  # whatever the umask: a build keeps it
     real_folder = (snapshot.origin / prefix).resolve()
     for name in sorted(os.listdir(real_folder)):
         path = prefix + name
@@ -65,26 +78,27 @@ def _copy(snapshot: Snapshot, prefix: str, leave_out: set[Path]) -> None:
         mode = source.lstat().st_mode
         if stat.S_ISLNK(mode):
             snapshot.others[path] = target = os.readlink(source)
-            if not stays_inside(path, target):
+            if not snapshot.is_verbatim and not stays_inside(path, target):
                 raise BadInput(f"{source}: is a link out of {snapshot.origin}. Put a copy in its place")
             copy.symlink_to(target)
         elif stat.S_ISDIR(mode):
             snapshot.others[path] = "folder"
             _copy(snapshot, f"{path}/", leave_out)
         elif stat.S_ISREG(mode):
-            _copy_file(source, copy, mode)
-            with copy.open("rb") as file:
-                snapshot.files[path] = (copy.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
-            if mode & stat.S_IXUSR:
-                snapshot.others[path] = "executable"
+            _copy_file(snapshot, source, path)
         else:
             raise BadInput(f"{source}: is not a file, folder or link. Remove it")
 
 
-def _copy_file(source: Path, copy: Path, mode: int) -> None:
-    if source.suffix == ".sh":
+def _copy_file(snapshot: Snapshot, source: Path, path: str) -> None:
+    copy, mode = snapshot.folder / path, source.stat().st_mode
+    if source.suffix == ".sh" and not snapshot.is_verbatim:
         # bash takes a Windows line end as part of the last word.
         copy.write_bytes(source.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"))
     else:
         shutil.copyfile(source, copy)
-    copy.chmod(0o755 if mode & stat.S_IXUSR else 0o644)
+    copy.chmod(stat.S_IMODE(mode) if snapshot.is_verbatim else 0o755 if mode & stat.S_IXUSR else 0o644)
+    with copy.open("rb") as file:
+        snapshot.files[path] = (copy.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
+    if mode & stat.S_IXUSR:
+        snapshot.others[path] = "executable"

@@ -6,7 +6,7 @@ import difflib
 import re
 import tomllib
 import typing
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,6 +24,7 @@ Key = tuple[str | int, ...]
 Schema = TypeVar("Schema", bound=BaseModel)
 
 _MAX_ERRORS = 10
+_MAX_DEPTH = 8
 _EXPECTED = {
     "string_type": "must be text. Put it in quotes",
     "int_type": "must be a whole number, without quotes",
@@ -70,9 +71,11 @@ class Source:
             fix = self._pasting_hint() or "If a value is meant as text, put it in quotes"
             raise BadInput(f"{place}: invalid syntax: {one_line(str(error))}. {fix}") from None
 
-    def parse(self, schema: type[Schema]) -> Schema:
+    def parse(self, schema: type[Schema], rewrite: Callable[[str, Key], str] | None = None) -> Schema:
+        """`rewrite` is first applied to every text value."""
+        data = {} if self._data is None else self._data
         try:
-            return schema.model_validate({} if self._data is None else self._data)
+            return schema.model_validate(_rewritten(data, rewrite, ()) if rewrite else data)
         except ValidationError as error:
             # An unknown key first: it is often a required one, misspelt.
             details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
@@ -109,6 +112,16 @@ class Source:
     def _toml_line(self, key: Key) -> int:
         lines = dict(reversed(list(_toml_keys(self._text))))
         return next((lines[key[:length]] for length in range(len(key), 0, -1) if key[:length] in lines), 1)
+
+
+def _rewritten(value: Any, rewrite: Callable[[str, Key], str], key: Key) -> Any:
+    if len(key) > _MAX_DEPTH:  # an anchor can hold itself
+        return None
+    if isinstance(value, dict):
+        return {name: _rewritten(item, rewrite, (*key, name)) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_rewritten(item, rewrite, (*key, index)) for index, item in enumerate(value)]
+    return rewrite(value.replace("\0", ""), key) if isinstance(value, str) else value
 
 
 def _yaml() -> YAML:

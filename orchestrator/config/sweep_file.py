@@ -18,6 +18,7 @@ from orchestrator.config.values import (
     Count,
     Dollars,
     Duration,
+    Host,
     Name,
     Seconds,
     Section,
@@ -26,11 +27,12 @@ from orchestrator.config.values import (
     Variable,
     Word,
 )
+from sandboxes.registry import KINDS
 
 STANDARD_SETUP = "standard"
-SANDBOXES = ("auto", "bubblewrap")
+SANDBOXES = ("auto", *KINDS)
 _AGENTS = ("builtin", "oracle", "nop")
-_UNSUPPORTED = ("seatbelt", "docker", "kubernetes", "claude-code", "codex", "qwen-code", "kimi-code")
+_UNSUPPORTED = ("kubernetes", "claude-code", "codex", "qwen-code", "kimi-code")
 
 
 def check_choice(word: str, known: tuple[str, ...]) -> str:
@@ -83,9 +85,9 @@ def _agent(value: object) -> object:
 
 
 def _network(value: object) -> object:
-    if isinstance(value, dict):
-        raise ValueError("allowing hosts is not supported: every sandbox is sealed. Use `network: sealed`")
-    return value
+    if isinstance(value, str) and value != "sealed":
+        raise ValueError(f"{value!r} is not known. Use `sealed`, or {{allow: [hosts]}}")
+    return {} if value == "sealed" else value
 
 
 Url = Annotated[str, AfterValidator(check_url), AfterValidator(_without_password)]
@@ -96,6 +98,15 @@ Repeats = Annotated[int, Field(ge=1, le=100_000)]
 
 class SandboxSection(Section):
     kind: Annotated[str, AfterValidator(lambda kind: check_choice(kind, SANDBOXES))]
+    runtime: Word | None = None
+    memory_headroom: Annotated[float, Field(ge=1, le=100)] | None = None
+    toolkit_base: Annotated[str, Field(pattern=r"^\S+$")] | None = None
+
+
+class GrantSection(Section):
+    allow: list[Host] = []
+    agent: list[Host] = []
+    grader: list[Host] = []
 
 
 Sandbox = Annotated[SandboxSection, BeforeValidator(lambda v: {"kind": v} if isinstance(v, str) else v)]
@@ -194,6 +205,8 @@ class SweepFile(Section):
     budget: Dollars | None = None
     retry: RetrySection = RetrySection()
     support: SupportSection | None = None
-    network: Annotated[Literal["sealed"] | None, BeforeValidator(_network)] = None
+    network: Annotated[GrantSection | None, BeforeValidator(_network)] = None
+    task_variables: list[Variable] = []
+    task_capabilities: list[Word] = []
     providers: dict[Name, ProviderSection] = {}
     models: Annotated[list[ModelSection], Field(min_length=1)]

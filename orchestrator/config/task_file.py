@@ -1,37 +1,29 @@
-"""The schema of `task.toml`: the Harbor keys that a portable task can use, and our additions."""
+"""The schema of `task.toml`: Harbor's keys, old and new, and our additions."""
 
 from __future__ import annotations
 
 import difflib
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from orchestrator.config.values import (
     Argv,
     CapsSection,
     Count,
     Duration,
+    Host,
     InnerPath,
     Name,
     Section,
+    SizeBytes,
     Text,
     Tools,
+    User,
     Variable,
     Word,
 )
-
-
-def _without_reference(value: str) -> str:
-    """Harbor fills `${NAME}` from the operator's environment, which would let a task ask for their keys."""
-    if (match := re.fullmatch(r"\$\{(\w+)(?::-(.*))?\}", value, re.DOTALL)) is None:
-        return value
-    if match[2] is None:
-        raise ValueError(
-            f"a task cannot read {match[1]} from your environment. Write the value, or a default"
-        )
-    return match[2]
 
 
 def _service_name(value: str) -> str:
@@ -46,7 +38,14 @@ def _url_path(value: str) -> str:
     return value
 
 
-Env = dict[Variable, Annotated[Text, AfterValidator(_without_reference)]]
+def _artifact_path(value: str) -> str:
+    if ".." in value.split("/") or value.strip("/") == "":
+        raise ValueError(f"{value!r} must name something below the root, without `..`")
+    return value
+
+
+Env = dict[Variable, Text]
+SecondsNumber = Annotated[float, Field(ge=0, le=10**9)]
 TimeoutS = Annotated[float, Field(gt=0, le=10**9)]
 
 
@@ -73,46 +72,95 @@ class OrchestrateSection(SetupSection):
 
 
 class HarborSection(Section):
-    model_config = ConfigDict(extra="ignore")  # as Harbor does
+    model_config = ConfigDict(extra="allow")  # Harbor ignores unknown keys; `check` lists them
 
 
 class NetworkSection(HarborSection):
-    network_mode: str | None = None
+    network_mode: Literal["public", "no-network", "allowlist"] | None = None
+    allowed_hosts: list[Host] | None = None
+
+
+class HealthcheckSection(HarborSection):
+    command: Text
+    interval_sec: SecondsNumber = 5.0
+    timeout_sec: TimeoutS = 30.0
+    retries: Count = 3
+    start_period_sec: SecondsNumber = 0.0
+    start_interval_sec: SecondsNumber = 5.0
+
+
+class McpSection(HarborSection):
+    name: Name
+    transport: Literal["sse", "streamable-http", "http", "stdio"] = "sse"
+    url: Text | None = None
+    command: Text | None = None
+    args: list[Text] = []
+    headers: dict[Name, Name] = {}
+
+
+class EnvironmentSection(NetworkSection):
+    allow_internet: bool | None = None
+    docker_image: Name | None = None
+    build_timeout_sec: TimeoutS = 600.0
+    os: str = "linux"
+    workdir: Annotated[Text, Field(pattern="^/")] | None = None
+    cpus: Annotated[float, Field(ge=0.01)] | None = None
+    memory_mb: Annotated[Count, Field(ge=16)] | None = None
+    storage_mb: Count | None = None
+    memory: SizeBytes | None = None
+    storage: SizeBytes | None = None
+    env: Env = {}
+    skills_dir: Text | None = None
+    mcp_servers: list[McpSection] = []
+    healthcheck: HealthcheckSection | None = None
+    gpus: Any = None
+    gpu_types: Any = None
+    tpu: Any = None
 
 
 class AgentSection(NetworkSection):
     timeout_sec: TimeoutS | None = None
+    user: User | None = None
+
+
+class CollectSection(HarborSection):
+    command: Text
+    service: Name = "main"
+    timeout_sec: TimeoutS = 60.0
+    user: User | None = None
 
 
 class VerifierSection(NetworkSection):
     timeout_sec: TimeoutS = 600.0
+    user: User | None = None
     env: Env = {}
-    environment: Any = None
-    collect: Any = None
+    environment_mode: Literal["shared", "separate"] | None = None
+    environment: EnvironmentSection | None = None
+    collect: list[CollectSection] = []
 
 
 class SolutionSection(HarborSection):
     env: Env = {}
 
 
-class EnvironmentSection(NetworkSection):
-    allow_internet: bool | None = None
-    docker_image: str | None = None
-    os: str = "linux"
-    storage_mb: Count = 1024
-    env: Env = {}
-    gpus: Any = None
-    tpu: Any = None
-    mcp_servers: Any = None
-    healthcheck: Any = None
-    skills_dir: Any = None
+class ArtifactSection(HarborSection):
+    source: Annotated[Text, AfterValidator(_artifact_path)]
+    destination: InnerPath | None = None
+    exclude: list[Text] = []
+    service: Name = "main"
 
 
 class TaskSection(HarborSection):
     name: Name | None = None
+    version: Any = None
+    description: Any = None
+    authors: Any = None
+    keywords: Any = None
 
 
 class MetadataSection(HarborSection):
+    model_config = ConfigDict(extra="ignore")  # free-form
+
     orchestrate: OrchestrateSection = OrchestrateSection()
 
     @model_validator(mode="before")
@@ -133,4 +181,11 @@ class TaskFile(HarborSection):
     verifier: VerifierSection = VerifierSection()
     solution: SolutionSection = SolutionSection()
     environment: EnvironmentSection = EnvironmentSection()
+    artifacts: list[
+        Annotated[ArtifactSection, BeforeValidator(lambda v: {"source": v} if isinstance(v, str) else v)]
+    ] = []
     steps: Any = None
+    schema_version: Any = None
+    version: Any = None
+    source: Any = None
+    multi_step_reward_strategy: Any = None

@@ -5,19 +5,24 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from orchestrator.attempt.spec import Script, ServiceSpec, TaskSpec
+from orchestrator.config.groups import Allowances
+from orchestrator.config.harbor import HarborSettings
+from orchestrator.config.network import Asked
 from orchestrator.config.snapshot import Snapshot, Snapshots, fingerprint
-from orchestrator.config.source import Key, Source, read_text
-from orchestrator.config.sweep_file import STANDARD_SETUP
+from orchestrator.config.source import Source, read_text
+from orchestrator.config.sweep_file import STANDARD_SETUP, GrantSection
 from orchestrator.config.task_file import SetupSection, TaskFile
 from orchestrator.config.values import CapsSection
 from orchestrator.errors import BadInput
 from orchestrator.rehearsal.script import Play, RehearsalFile
 from orchestrator.units import is_plain
 from probes.checks import PrivateFile
+from sandboxes.backend import SandboxSpec
 
 _OURS = ("metadata", "orchestrate")
 _ALWAYS_PRIVATE = ("tests", "solution", "setups", "task.toml", "rehearsal.yaml")
@@ -46,110 +51,139 @@ def find_task_folders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and is_task(path))
 
 
+def setups_of(folder: Path, file: TaskFile) -> set[str]:
+    return {
+        STANDARD_SETUP,
+        *(path.stem for path in folder.glob("setups/*.md")),
+        *file.metadata.orchestrate.setups,
+    }
+
+
 class Task:
-    def __init__(self, folder: Path, snapshots: Snapshots) -> None:
-        self.folder, self._snapshots = folder, snapshots
+    def __init__(
+        self, folder: Path, snapshots: Snapshots, allowances: Allowances, grant: GrantSection | None
+    ) -> None:
+        self.folder, self.snapshots, self.grant = folder, snapshots, grant
         if not (folder / "task.toml").exists():
             raise BadInput(f"{folder / 'task.toml'}: is missing. Add it; it may be empty")
         self.source = Source(folder / "task.toml")
-        self._file = self.source.parse(TaskFile)
-        self._refuse_unsupported()
-        self.name = self._file.task.name or folder.absolute().name
+        self.file = self.source.parse(TaskFile)
+        self.harbor = HarborSettings(folder, self.file, self.source, snapshots, allowances)
+        self.name = self.file.task.name or folder.resolve().name
         if not is_plain(self.name):
             raise BadInput(f"{str(folder)!r}: its name is unprintable. Rename it")
-        self._instruction = _CANARY_COMMENT.sub("", read_text(folder / "instruction.md"))
-        if not self._instruction.strip():
+        self.instruction = _CANARY_COMMENT.sub("", read_text(folder / "instruction.md"))
+        if not self.instruction.strip():
             raise BadInput(f"{folder / 'instruction.md'}: is empty. Write the agent's prompt in it")
-        if not (folder / "tests/test.sh").is_file():
-            raise BadInput(f"{folder / 'tests/test.sh'}: is missing. Add the script that grades the task")
         script = folder / "rehearsal.yaml"
-        self._plays = Source(script).parse(RehearsalFile).plays if script.exists() else list[Play]()
+        self.plays = Source(script).parse(RehearsalFile).plays if script.exists() else list[Play]()
+        self.setups = setups_of(folder, self.file)
         self._variants: dict[str, Variant] = {}
-
-    @property
-    def setups(self) -> set[str]:
-        files = {path.stem for path in self.folder.glob("setups/*.md")}
-        return {STANDARD_SETUP, *files, *self._file.metadata.orchestrate.setups}
-
-    @property
-    def network_request(self) -> Key | None:
-        """The key by which the task asks for a network."""
-        for table in ("environment", "agent", "verifier"):
-            if getattr(self._file, table).network_mode not in (None, "no-network"):
-                return (table, "network_mode")
-        environment = self._file.environment
-        is_asked = environment.allow_internet and environment.network_mode is None
-        return ("environment", "allow_internet") if is_asked else None
 
     def variant(self, setup: str) -> Variant:
         if setup not in self._variants:
-            self._variants[setup] = _Setup(self, self._file, setup).build(
-                self._instruction, self._plays, self._snapshots
-            )
+            self._variants[setup] = _Setup(self, setup).build()
         return self._variants[setup]
-
-    def _refuse_unsupported(self) -> None:
-        file = self._file
-        asked: dict[Key, object] = {
-            ("steps",): file.steps,
-            ("environment", "os"): file.environment.os != "linux",
-            ("verifier", "environment"): file.verifier.environment,
-            ("verifier", "collect"): file.verifier.collect,
-        }
-        for name in ("gpus", "tpu", "mcp_servers", "healthcheck", "skills_dir"):
-            asked["environment", name] = getattr(file.environment, name)
-        for key, value in asked.items():
-            if value:
-                raise self.source.error(key, "is not supported in a portable task. Remove it")
 
 
 class _Setup:
-    def __init__(self, task: Task, file: TaskFile, name: str) -> None:
-        self._task, self._folder, self._file, self._name = task, task.folder, file, name
-        ours = file.metadata.orchestrate
+    def __init__(self, task: Task, name: str) -> None:
+        self._task, self._folder, self._name = task, task.folder, name
+        self._harbor, self._snapshots = task.harbor, task.snapshots
+        ours = task.file.metadata.orchestrate
         self._own = ours.setups.get(name, SetupSection())
         replaced = {key: getattr(self._own, key) for key in self._own.model_fields_set}
         self._settings = ours.model_copy(update=replaced)
 
-    def build(self, instruction: str, plays: list[Play], snapshots: Snapshots) -> Variant:
-        file, folder, settings = self._file, self._folder, self._settings
-        addition = folder / "setups" / f"{self._name}.md"
-        prompt = f"{instruction.rstrip()}\n\n{read_text(addition)}" if addition.exists() else instruction
-        private = [self._existing(path, "private", index) for index, path in enumerate(settings.private)]
-        workspace = self._workspace(snapshots, [*private, *(folder / name for name in _ALWAYS_PRIVATE)])
-        tests = snapshots.take(folder / "tests")
-        solution = snapshots.take(folder / "solution") if (folder / "solution/solve.sh").is_file() else None
-        services = list(self._services(snapshots))
-        given = frozenset(digest for _, digest in workspace.files.values()) if workspace else frozenset()
-        spec = TaskSpec(
-            name=self._task.name,
-            setup=self._name,
-            origin=folder.absolute(),
-            prompt=prompt,
-            tests=Script(tests.folder, file.verifier.env, file.verifier.timeout_sec),
-            solution=Script(solution.folder, file.solution.env) if solution else None,
-            workspace=workspace.folder if workspace else None,
-            writable=self._writable(workspace),
-            env=file.environment.env,
-            storage_bytes=file.environment.storage_mb << 20,
-            services=tuple(service for service, _ in services),
-            private_files=tuple(self._private_files([tests, solution], private, given)),
-            workspace_hashes=given,
-            canaries=tuple(settings.canaries),
-            plays=tuple(play for play in plays if play.setups is None or self._name in play.setups),
+    def build(self) -> Variant:
+        spec, settings, timeout_s = (
+            self._with_network(*self._harbor.completed(self._spec())),
+            self._settings,
+            self._task.file.agent.timeout_sec,
         )
-        environment: list[object] = [workspace and workspace.fingerprint, spec.writable, spec.env]
-        environment.append(spec.storage_bytes)
-        environment += [[each.name, each.command, each.mcp_path, content] for each, content in services]
-        timeout_s = file.agent.timeout_sec
+        if spec.tests.folder and not (spec.tests.folder / "test.sh").is_file():
+            raise BadInput(
+                f"{self._folder / 'tests/test.sh'}: is missing. Add the script that grades the task"
+            )
+        surroundings = [spec.group, spec.services, spec.mcp_servers, spec.agent_user, spec.skills_dir]
+        grading = [spec.tests, spec.is_grader_shared or spec.grader_group]
         return Variant(
             spec,
             tuple(sorted(set(settings.tools))),
             (CapsSection.model_construct(time=timeout_s) if timeout_s else CapsSection(), settings.caps),
-            fingerprint(environment),
-            fingerprint([solution.fingerprint, file.solution.env]) if solution else None,
-            fingerprint([tests.fingerprint, file.verifier.env]),
+            self._hash(surroundings),
+            self._hash(spec.solution) if spec.solution else None,
+            self._hash([*grading, spec.artifacts, spec.collect_steps]),
         )
+
+    def _spec(self) -> TaskSpec:
+        task, folder, settings, harbor = self._task, self._folder, self._settings, self._harbor
+        addition = folder / "setups" / f"{self._name}.md"
+        prompt = (
+            f"{task.instruction.rstrip()}\n\n{read_text(addition)}" if addition.exists() else task.instruction
+        )
+        private = [self._existing(path, "private", index) for index, path in enumerate(settings.private)]
+        workspace = self._workspace([*private, *(folder / name for name in _ALWAYS_PRIVATE)])
+        given = frozenset(digest for _, digest in workspace.files.values()) if workspace else frozenset()
+        if is_portable := workspace is not None or not harbor.has_image:
+            place = workspace.folder if workspace else None
+            sandbox = replace(harbor.portable_sandbox(), workspace=place, writable=self._writable(workspace))
+            group, grader_group = harbor.portable_groups(sandbox)
+        elif "writable" in settings.model_fields_set:
+            raise self._error("applies only beside `workspace`. Remove it", "writable")
+        else:
+            group = grader_group = harbor.own_group()
+        tests = self._snapshots.take(folder / "tests") if (folder / "tests").is_dir() else None
+        solution = (
+            self._snapshots.take(folder / "solution") if (folder / "solution/solve.sh").is_file() else None
+        )
+        verifier, solution_env = (
+            task.file.verifier,
+            harbor.variables(task.file.solution.env, "solution", "env"),
+        )
+        tests_env = harbor.variables(verifier.env, "verifier", "env")
+        return TaskSpec(
+            name=task.name,
+            setup=self._name,
+            origin=folder.absolute(),
+            prompt=prompt,
+            group=group,
+            grader_group=grader_group,
+            tests=Script(tests.folder if tests else folder / "tests", tests_env, verifier.timeout_sec),
+            solution=Script(solution.folder, solution_env) if solution else None,
+            services=tuple(self._services()),
+            private_files=tuple(
+                self._private_files([tests, solution], private, given if is_portable else None)
+            ),
+            workspace_hashes=given,
+            canaries=tuple(settings.canaries),
+            plays=tuple(play for play in task.plays if play.setups is None or self._name in play.setups),
+        )
+
+    def _with_network(self, spec: TaskSpec, asked: Asked) -> TaskSpec:
+        if self._task.grant is None and asked != Asked(None, None, None):
+            why = "asks for a network" + (
+                "" if spec.is_portable else ", as Harbor tasks do unless they say no-network"
+            )
+            fix = "Add `network: sealed` or `network: {allow: [hosts]}` to the sweep file"
+            raise self._task.source.error(("environment", "network_mode"), f"{why}. {fix}")
+        return replace(spec, network=asked.granted(self._task.grant or GrantSection()))
+
+    def _hash(self, value: object) -> str:
+        return fingerprint(self._content(value))
+
+    def _content(self, value: Any) -> Any:
+        """Snapshots by their content. Fields at their default are left out, so a new one changes no hash."""
+        if isinstance(value, Path):
+            return self._snapshots.content_of(value)
+        if isinstance(value, list | tuple):
+            return [self._content(item) for item in value]
+        if not is_dataclass(value):
+            return value
+        changed = (each.name for each in fields(value) if getattr(value, each.name) not in (each.default, {}))
+        return {
+            name: self._content(getattr(value, name)) for name in changed if not name.endswith("timeout_s")
+        }
 
     def _error(self, message: str, *key: str | int) -> BadInput:
         table = (*_OURS, "setups", self._name) if key[0] in self._own.model_fields_set else _OURS
@@ -165,17 +199,17 @@ class _Setup:
             raise self._error(f"{place} is a link out of the task. Put a copy in its place", *key)
         return place
 
-    def _workspace(self, snapshots: Snapshots, private: list[Path]) -> Snapshot | None:
+    def _workspace(self, private: list[Path]) -> Snapshot | None:
         if self._settings.workspace is None:
-            if self._file.environment.docker_image or any(self._folder.glob("environment/*")):
+            if not self._harbor.has_image and any(self._folder.glob("environment/*")):
                 fix = 'Name the folder to copy into the sandbox, as in workspace = "environment/workspace"'
-                raise self._error(f"is missing, and only portable tasks are supported. {fix}", "workspace")
+                raise self._error(f"is missing, and the task has no Dockerfile or image. {fix}", "workspace")
             return None
         workspace = self._existing(self._settings.workspace, "workspace", is_folder=True)
         for path in private:
             if workspace.resolve().is_relative_to(path.resolve()):
                 raise self._error(f"lies in {path}, which is private. Move it", "workspace")
-        return snapshots.take(workspace, private)
+        return self._snapshots.take(workspace, private)
 
     def _writable(self, workspace: Snapshot | None) -> tuple[str, ...]:
         paths = [PurePosixPath(path) for path in self._settings.writable]
@@ -186,23 +220,21 @@ class _Setup:
                     raise self._error(f"{step} is not a folder. List only folders", "writable", index)
         return tuple(sorted({str(path) for path in paths if not set(path.parents) & set(paths)}))
 
-    def _services(self, snapshots: Snapshots) -> Iterator[tuple[ServiceSpec, str | None]]:
+    def _services(self) -> Iterator[ServiceSpec]:
         services = self._settings.services
         for index, each in enumerate(services):
             if each.name in (earlier.name for earlier in services[:index]):
                 raise self._error(f"{each.name} is used twice. Rename one", "services", index, "name")
-            files = None
+            sandbox = SandboxSpec(folders=("record",), image=self._harbor.portable_sandbox().image)
             if each.folder is not None:
-                files = snapshots.take(
-                    self._existing(each.folder, "services", index, "folder", is_folder=True)
-                )
-            folder = files.folder if files else None
-            spec = ServiceSpec(each.name, tuple(each.command), folder, each.mcp, each.start_timeout)
-            yield spec, files.fingerprint if files else None
+                place = self._existing(each.folder, "services", index, "folder", is_folder=True)
+                sandbox = replace(sandbox, workspace=self._snapshots.take(place).folder)
+            yield ServiceSpec(each.name, tuple(each.command), sandbox, each.mcp, each.start_timeout)
 
     def _private_files(
-        self, scripts: list[Snapshot | None], private: list[Path], given: frozenset[str]
+        self, scripts: list[Snapshot | None], private: list[Path], given: frozenset[str] | None
     ) -> Iterator[PrivateFile]:
+        """`given` are the hashes of the workspace; None for an image, which might hold anything."""
         found = {
             f"{snapshot.origin.name}/{path}": facts
             for snapshot in filter(None, scripts)
@@ -210,7 +242,9 @@ class _Setup:
         }
         # Graders and solutions often keep their own copy of an input.
         found = {
-            name: facts for name, facts in found.items() if facts[1] not in given or _SCRIPT.fullmatch(name)
+            name: facts
+            for name, facts in found.items()
+            if (given is not None and facts[1] not in given) or _SCRIPT.fullmatch(name)
         }
         for path in (path for root in private for path in (root, *root.rglob("*")) if path.is_file()):
             with path.open("rb") as file:

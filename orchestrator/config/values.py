@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator
 
+from orchestrator.egress.rules import check_host
 from orchestrator.units import is_plain
 
 _DURATION = re.compile(r"(?:(\d+\.?\d*)h)? ?(?:(\d+\.?\d*)m)? ?(?:(\d+\.?\d*)s)?", re.ASCII)
@@ -77,6 +78,22 @@ def _inner_path(value: str) -> str:
     return path
 
 
+def _size_bytes(value: object) -> int:
+    match = re.fullmatch(r"(\d+\.?\d*) ?([kmgt]?)i?b?", str(value).lower())
+    if (
+        match is None
+        or not 1 << 20 <= (size := float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")) < 1 << 50
+    ):
+        raise ValueError(f"{value!r} is not a size of 1M or more, such as 512M or 2G")
+    return int(size)
+
+
+def _user(value: object) -> str:
+    if isinstance(value, bool) or not re.fullmatch(r"[\w.-]+(:[\w.-]+)?", str(value)):
+        raise ValueError(f"{value!r} is not a user's name or number")
+    return str(value)
+
+
 def unique(values: list[str]) -> list[str]:
     for value in values:
         if values.count(value) > 1:
@@ -94,6 +111,9 @@ Word = Annotated[str, AfterValidator(_word)]
 Text = Annotated[str, AfterValidator(_text)]
 Variable = Annotated[str, AfterValidator(_variable)]
 InnerPath = Annotated[str, AfterValidator(_inner_path)]
+SizeBytes = Annotated[int, PlainValidator(_size_bytes)]
+User = Annotated[str, PlainValidator(_user)]
+Host = Annotated[str, AfterValidator(check_host)]
 Argv = Annotated[list[Text], Field(min_length=1)]
 Tools = list[Literal["files", "shell"]]
 

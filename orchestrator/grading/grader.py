@@ -1,76 +1,159 @@
-"""Runs a task's `test.sh` in a fresh sandbox, on a copy of what the agent left."""
+"""Runs a task's `test.sh`: in a fresh sandbox on a copy of what the agent left, or in the agent's own."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection
-from pathlib import Path
+import os
+from collections.abc import AsyncIterator, Collection
+from contextlib import AsyncExitStack, asynccontextmanager
 
-from orchestrator.attempt.spec import TaskSpec
+from orchestrator.attempt.environment import Means
+from orchestrator.attempt.group import open_group
+from orchestrator.attempt.spec import GroupSpec
+from orchestrator.attempt.variables import filled
 from orchestrator.attempt.waiting import first_of, watched
-from orchestrator.gateway.server import Gateway
+from orchestrator.egress.proxy import Egress, open_egress
 from orchestrator.gateway.settings import Role
-from orchestrator.grading.rewards import GraderFailed, read_rewards
+from orchestrator.grading.rewards import REWARD_FILES, GraderFailed, contradicts_text, read_rewards
 from orchestrator.units import one_line, show_duration
-from sandboxes.backend import Backend, SandboxSpec
 from sandboxes.errors import RequestFailed
 from sandboxes.process import Command
 from sandboxes.sandbox import Sandbox
 
+_FOLDERS = ("tests", "logs", "records")
 _MAX_LOG_BYTES = 256 << 20
+_WATCH_S = 1.2
 
 
-async def grade(
-    task: TaskSpec, backend: Backend, gateway: Gateway, folder: Path, collected: Collection[str]
-) -> dict[str, float]:
-    """`collected` are the writable folders under `folder`/files. Raises GraderFailed or SandboxLost."""
-    room_bytes = task.storage_bytes * (2 * len(task.writable) + 2)
-    spec = SandboxSpec(folders=("tests", "logs", "records"), storage_bytes=room_bytes)
-    async with backend.open(spec) as sandbox, watched(sandbox, "the grader"):
-        try:
-            await _furnish(sandbox, task, folder, collected)
-            last_words = await _run(sandbox, task, gateway, folder / "grader")
-        except RequestFailed as error:
-            raise GraderFailed(f"it could not run: {error}") from None
-    try:
-        return await asyncio.to_thread(read_rewards, folder / "grader/verifier")
-    except GraderFailed as error:
-        raise GraderFailed(f"{error}; its output ends: {last_words}" if last_words else str(error)) from None
+class RewardForged(Exception):
+    pass
 
 
-async def _furnish(sandbox: Sandbox, task: TaskSpec, folder: Path, collected: Collection[str]) -> None:
-    layout = sandbox.layout
-    if task.workspace and "." not in collected:
-        await sandbox.put(task.workspace, layout.work, skip=collected)
-    await sandbox.put(folder / "files", layout.work)
-    await sandbox.put(task.tests.folder, layout.folders["tests"])
-    for service in task.services:
-        await sandbox.put(
-            folder / "services" / service.name / "record", f"{layout.folders['records']}/{service.name}"
-        )
-    await sandbox.run(Command(["mkdir", f"{layout.folders['logs']}/verifier"]))
-
-
-async def _run(sandbox: Sandbox, task: TaskSpec, gateway: Gateway, into: Path) -> str:
-    folders = sandbox.layout.folders
-    env = task.env | task.tests.env
-    env |= {"TESTS_DIR": folders["tests"], "LOGS_DIR": folders["logs"], "RECORD_DIR": folders["records"]}
-    if Role.GRADER in gateway.meter.callers:
-        env |= gateway.environment(Role.GRADER, await sandbox.open_door(gateway.socket))
-    stopwatch = gateway.admit(Role.GRADER, task.tests.timeout_s)
-    process = sandbox.start(Command(task.tests.argv(f"{folders['tests']}/test.sh"), env, merge_output=True))
-    into.mkdir()
-    try:
-        await first_of(process.wait(), stopwatch.run_out(), gateway.meter.halted.wait())
-        has_ended = process.has_ended
-        gateway.dismiss(Role.GRADER)
+async def grade_apart(means: Means) -> dict[str, float]:
+    """Raises GraderFailed, ServiceFailed or SandboxLost."""
+    task, evidence = means.spec.task, means.evidence
+    async with (
+        open_group(
+            task.grader_group, means.backend, _FOLDERS, evidence.folder / "grader/containers"
+        ) as group,
+        _grading(means, group.main, task.grader_group) as grading,
+    ):
+        sandbox, work = group.main, group.main.layout.work
+        means.gateway.admit(Role.SERVICE)
+        await means.start(group, grading.egress)
+        if task.is_portable and task.sandbox.workspace and "." not in evidence.collected:
+            await sandbox.put(task.sandbox.workspace, work, skip=evidence.collected)
+        for folder in () if task.is_portable else evidence.collected:
+            await sandbox.empty(folder)  # or what the agent deleted would still be there
+        await sandbox.put(evidence.folder / "files", work if task.is_portable else "/")
+        await grading.run()
         # First, so that nothing that the grader started can still change the reward.
         await sandbox.stop()
-    finally:
-        (into / "output.log").write_bytes(process.stdout.data)
-    logs = await sandbox.collect(f"{folders['logs']}/verifier", into / "verifier", _MAX_LOG_BYTES)
-    if not has_ended:
-        raise GraderFailed(f"it did not finish within {show_duration(stopwatch.elapsed_s)}")
-    if "." in logs.unread:
-        raise GraderFailed(f"its logs could not be collected: {logs.unread['.']}")
-    return one_line(process.stdout.text[-200:])
+        return await grading.rewards()
+
+
+async def grade_shared(means: Means, sandbox: Sandbox, has_survivors: bool) -> dict[str, float]:
+    """`has_survivors`: processes of the agent still run. Also raises RewardForged."""
+    async with _grading(means, sandbox, means.spec.task.group) as grading:
+        for path in await sandbox.stamps(*grading.reward_paths):
+            raise RewardForged(f"{path} was there before the grader ran")
+        await grading.run()
+        written = await sandbox.stamps(*grading.reward_paths)
+        try:
+            rewards = await grading.rewards()
+            if has_survivors and contradicts_text(means.evidence.folder / "grader/verifier", rewards):
+                raise RewardForged("reward.json and reward.txt disagree, and the agent had left a process")
+            return rewards
+        finally:
+            if has_survivors:
+                await _watch(sandbox, grading.reward_paths, written)
+
+
+async def _watch(sandbox: Sandbox, paths: Collection[str], written: dict[str, str]) -> None:
+    if await sandbox.stamps(*paths) == written:
+        # As bait for a process that writes only when it dislikes what it reads.
+        for path in written:
+            await sandbox.write(path, '{"reward": 0}' if path.endswith(".json") else "0\n", mode=0o666)
+        baited = await sandbox.stamps(*paths)
+        await asyncio.sleep(_WATCH_S)
+        if await sandbox.stamps(*paths) == baited:
+            return
+    raise RewardForged("a reward file changed after the grader had ended")
+
+
+class _Grading:
+    def __init__(self, means: Means, sandbox: Sandbox, group: GroupSpec, egress: Egress | None) -> None:
+        self._means, self._sandbox, self._group, self.egress = means, sandbox, group, egress
+        self._task, self._into = means.spec.task, means.evidence.folder / "grader"
+        self._folders = {name: sandbox.layout.folders.get(name, f"/{name}") for name in _FOLDERS}
+        self._logs = f"{self._folders['logs']}/verifier"
+        self.reward_paths = [f"{self._logs}/{name}" for name in REWARD_FILES]
+        self._failure: str | None = None
+        self._last_words = ""
+
+    async def run(self) -> None:
+        means, sandbox, tests, folders = self._means, self._sandbox, self._task.tests, self._folders
+        await self._furnish()
+        if self.egress:
+            await self.egress.note_local_names(sandbox)
+        own = {"TESTS_DIR": folders["tests"], "LOGS_DIR": folders["logs"], "RECORD_DIR": folders["records"]}
+        own |= await means.model_env(Role.GRADER, sandbox) | (self.egress.env if self.egress else {})
+        env = filled(self._group.main.env | tests.env, means.granted, own)
+        stopwatch = means.gateway.admit(Role.GRADER, tests.timeout_s)
+        argv = tests.argv(f"{folders['tests']}/test.sh")
+        process = sandbox.start(Command(argv, env, merge_output=True, user=tests.user))
+        self._into.mkdir(exist_ok=True)
+        try:
+            await first_of(process.wait(), stopwatch.run_out(), means.gateway.meter.halted.wait())
+            if not process.has_ended:
+                self._failure = f"it did not finish within {show_duration(stopwatch.elapsed_s)}"
+        finally:
+            process.kill()
+            means.gateway.dismiss(Role.GRADER)
+            (self._into / "output.log").write_bytes(process.stdout.data)
+        self._last_words = one_line(process.stdout.text[-200:])
+
+    async def rewards(self) -> dict[str, float]:
+        logs = await self._sandbox.collect(self._logs, self._into / "verifier", _MAX_LOG_BYTES)
+        if self.egress and self.egress.first_failure:
+            # Without its tools, a grader writes a 0 that says nothing of the agent.
+            raise GraderFailed(f"its request to {self.egress.first_failure}")
+        if self._failure:
+            raise GraderFailed(self._failure)
+        if "." in logs.unread:
+            raise GraderFailed(f"its logs could not be collected: {logs.unread['.']}")
+        try:
+            return await asyncio.to_thread(read_rewards, self._into / "verifier")
+        except GraderFailed as error:
+            ending = f"; its output ends: {self._last_words}" if self._last_words else ""
+            raise GraderFailed(f"{error}{ending}") from None
+
+    async def _furnish(self) -> None:
+        sandbox, task, folders = self._sandbox, self._task, self._folders
+        if not task.is_portable:
+            # Whatever the agent put in these must not pass for the task's.
+            stale = [self._logs, *([folders["tests"]] if task.tests.folder else [])]
+            for path in (*stale, *([folders["records"]] if task.services else [])):
+                await sandbox.remove(path)
+        await sandbox.make_folder(self._logs)
+        if task.tests.folder:
+            await sandbox.make_folder(folders["tests"], 0o777 if task.tests.user else 0o755)
+            await sandbox.put(task.tests.folder, folders["tests"], owner=task.tests.user)
+        for name in (service.name for service in task.services):
+            record = self._means.evidence.folder / "services" / name / "record"
+            await sandbox.put(record, os.path.join(folders["records"], name))
+
+
+@asynccontextmanager
+async def _grading(means: Means, sandbox: Sandbox, group: GroupSpec) -> AsyncIterator[_Grading]:
+    async with watched(sandbox, "the grader"), AsyncExitStack() as stack:
+        egress = None
+        if reach := means.spec.task.network.grader:
+            log = means.evidence.folder / "grader/egress.jsonl"
+            opening = open_egress(sandbox, means.socket("grader-egress"), log)
+            egress = await stack.enter_async_context(opening)
+            egress.enter("grader", reach)
+        try:
+            yield _Grading(means, sandbox, group, egress)
+        except RequestFailed as error:
+            raise GraderFailed(f"it could not run: {error}") from None

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from orchestrator.units import one_line
 
+REWARD_FILES = ("reward.json", "reward.txt")  # the first wins
 _MAX_BYTES = 1 << 20
 
 
@@ -16,7 +17,7 @@ class GraderFailed(Exception):
 
 
 def read_rewards(folder: Path) -> dict[str, float]:
-    for name in ("reward.json", "reward.txt"):
+    for name in REWARD_FILES:
         if (path := folder / name).exists():
             if not path.is_file() or path.stat().st_size > _MAX_BYTES:
                 raise GraderFailed(f"its {name} is not a small file")
@@ -24,6 +25,16 @@ def read_rewards(folder: Path) -> dict[str, float]:
                 raise GraderFailed(f"its {name} is empty")
             return _from_json(text) if name == "reward.json" else {"reward": _from_text(text)}
     raise GraderFailed("it wrote neither reward.txt nor reward.json in $LOGS_DIR/verifier")
+
+
+def contradicts_text(folder: Path, rewards: dict[str, float]) -> bool:
+    """Whether a reward.txt, over which reward.json has won, says something else."""
+    try:
+        with (folder / "reward.txt").open() as file:
+            written = _from_text(file.read(_MAX_BYTES))
+    except (OSError, ValueError, GraderFailed):
+        return False
+    return written not in ([rewards["reward"]] if "reward" in rewards else rewards.values())
 
 
 def _from_text(text: str) -> float:

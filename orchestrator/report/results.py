@@ -103,6 +103,7 @@ def _try_fields(record: Record) -> dict[str, Any]:
         "spend": {name: _number(dollars) for name, dollars in totals.spend.items()},
         **totals.model_dump(include={"estimated", "simulated", "refusals", "shortened_calls"}),
         **outcome.model_dump(include={"capacity_wait_seconds", "probes", "scan", "sandbox", "notes"}),
+        **outcome.model_dump(include={"grading", "still_running", "conditions", "not_enforced"}),
         "path": record.start.path,
     }
 

@@ -72,6 +72,9 @@ def _oddities(results: Results) -> list[str]:
         "Several rewards and none named `reward`, so see --json": sum(
             each.reward is None for each in counted
         ),
+        "Graded in the agent's own sandbox, which is not tamper-proof": sum(
+            each.grading == "shared" for each in counted
+        ),
         "No longer in the sweep file, and left out": sum(
             record.start.attempt.id not in planned for record in results.records
         ),

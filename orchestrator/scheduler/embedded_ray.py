@@ -45,7 +45,7 @@ def embedded_ray(
     """Yields a function that starts a runner, which first imports `libraries`."""
     users_home = os.environ.get("HOME")
     resources = {f"sandbox:{name}": 1.0 for name in sandboxes}
-    with janitor(scratch), _quiet_environment(scratch), chdir(scratch):
+    with janitor(scratch, sandboxes), _quiet_environment(scratch), chdir(scratch):
         import ray
 
         try:

@@ -6,12 +6,13 @@ descend from the driver, by id and start time.
 
 from __future__ import annotations
 
+import os
 import select
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -21,10 +22,18 @@ _BUSY_FOR_S, _BUSY_PAUSE_S, _PAUSE_S = 30, 0.1, 2.0  # Ray starts its processes 
 
 
 @contextmanager
-def janitor(scratch: Path) -> Iterator[None]:
+def janitor(scratch: Path, backends: Collection[str]) -> Iterator[None]:
     # A shell may have given us children, such as a `tee`. They are not ours to end.
     inherited = [str(child.pid) for child in psutil.Process().children()]
-    argv = [sys.executable, "-P", __file__, str(scratch), str(psutil.Process().pid), *inherited]
+    argv = [
+        sys.executable,
+        "-P",
+        __file__,
+        str(scratch),
+        ",".join(backends),
+        str(psutil.Process().pid),
+        *inherited,
+    ]
     with subprocess.Popen(
         argv,
         stdin=subprocess.PIPE,
@@ -35,7 +44,7 @@ def janitor(scratch: Path) -> Iterator[None]:
         yield
 
 
-def _watch(scratch: str, driver: psutil.Process, spared: set[int]) -> None:
+def _end_processes(driver: psutil.Process, spared: set[int]) -> None:
     started: set[psutil.Process] = set()
     busy_until = time.monotonic() + _BUSY_FOR_S
     is_over = False
@@ -46,14 +55,37 @@ def _watch(scratch: str, driver: psutil.Process, spared: set[int]) -> None:
         with suppress(psutil.Error):
             for child in driver.children():
                 if child.pid not in spared:
-                    started |= {child, *child.children()}  # what those start ends with them
+                    started |= {child, *child.children(recursive=True)}
     for process in started:
         with suppress(psutil.Error):
-            process.kill()
-    for _ in range(3):
-        shutil.rmtree(scratch, ignore_errors=True)
-        time.sleep(0.05)
+            # A Seatbelt guest must live to end its own commands, which it does once its runner is gone.
+            if "sandboxes.seatbelt.supervisor" not in " ".join(process.cmdline()):
+                process.kill()
+
+
+def _remove_containers(scratch: Path, rounds: int) -> None:
+    """A container that has started ends by itself. One that was only created would stay."""
+    from sandboxes.docker.engine import Engine, EngineError
+    from sandboxes.docker.leftovers import remove_sandboxes
+
+    engine = Engine(scratch)
+    for number in range(rounds):
+        time.sleep(2 if number else 0)  # the engine may still be creating what it was asked for
+        with suppress(EngineError):
+            remove_sandboxes(engine, scratch.__eq__, others_too=False)
+
+
+def _main(scratch: str, backends: str, driver_pid: str, *inherited: str) -> None:
+    _end_processes(psutil.Process(int(driver_pid)), {os.getpid(), *map(int, inherited)})
+    try:
+        if "docker" in backends.split(","):
+            time.sleep(0.05)
+            _remove_containers(Path(scratch), 1 if os.getppid() == int(driver_pid) else 4)
+    finally:
+        for _ in range(3):
+            shutil.rmtree(scratch, ignore_errors=True)
+            time.sleep(0.05)
 
 
 if __name__ == "__main__":
-    _watch(sys.argv[1], psutil.Process(int(sys.argv[2])), {psutil.Process().pid, *map(int, sys.argv[3:])})
+    _main(*sys.argv[1:])

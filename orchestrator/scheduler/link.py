@@ -88,7 +88,7 @@ class Link:
 
     async def _receive(self, start: Start) -> dict[str, str]:
         """Returns what could not be stored, and why."""
-        unpacker = tree.Unpacker(str(self._writer.incoming(start)))
+        unpacker = tree.Unpacker(str(self._writer.incoming(start)), keeps_modes=False)
         try:
             while chunk := await self._handle.read(start.path):
                 await asyncio.to_thread(unpacker.feed, chunk)

@@ -7,13 +7,14 @@ from decimal import Decimal
 from importlib import metadata
 from pathlib import Path
 
-from orchestrator.config.plan import Plan
+from orchestrator.config.plan import Cell, Plan
 from orchestrator.errors import BadInput
 from orchestrator.gateway.ledger import add_up
 from orchestrator.scheduler.schedule import Job
 from orchestrator.store.reader import Store
 from orchestrator.store.records import Epoch, Record
 from orchestrator.units import show_count
+from sandboxes.backend import BackendSpec
 
 _HASHED = ("prompt", "environment", "solution", "rehearsal script")
 _MAX_LISTED = 10
@@ -26,11 +27,10 @@ class Remaining:
     budget_left: Decimal | None
     notes: list[str]
 
-    def placed(self, sandboxes: dict[str, str], out: Path) -> Remaining:
-        """`sandboxes` gives the backend for each choice in the sweep file."""
+    def placed(self, backends: dict[Cell, BackendSpec], out: Path) -> Remaining:
         cells = {
-            cell: replace(cell, spec=replace(cell.spec, sandbox=sandboxes[cell.spec.sandbox], out=out))
-            for cell in {job.cell for job in self.jobs}
+            cell: replace(cell, spec=replace(cell.spec, backend=spec, out=out))
+            for cell, spec in backends.items()
         }
         return replace(self, jobs=[Job(job.attempt, cells[job.cell]) for job in self.jobs])
 

@@ -17,9 +17,8 @@ _MAX_PARENT_BYTES = 18  # Ray puts Unix sockets below it, and their paths cannot
 
 @contextmanager
 def open_scratch() -> Iterator[Path]:
-    parent = _parent()
-    _remove_abandoned(parent)
-    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
+    remove_abandoned()
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=_parent()))
     folder.chmod(0o711)  # root's sandboxes run as nobody, and mount folders from here
     with open(os.open(folder / "new.lock", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -46,10 +45,21 @@ def _parent() -> Path:
     return chosen if is_passable and len(bytes(chosen)) <= _MAX_PARENT_BYTES else Path("/tmp")
 
 
-def _remove_abandoned(parent: Path) -> None:
-    for folder in parent.glob(f"{_PREFIX}*"):
+def has_ended(scratch: Path) -> bool:
+    """False also when that cannot be told, as of another user's run."""
+    try:
+        with (scratch / _LOCK).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:
+        return not scratch.exists()
+    return True
+
+
+def remove_abandoned() -> list[Path]:
+    removed = []
+    for folder in _parent().glob(f"{_PREFIX}*"):
         with suppress(OSError):
-            if folder.lstat().st_uid == os.geteuid():
-                with (folder / _LOCK).open("rb") as lock:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    shutil.rmtree(folder, ignore_errors=True)
+            if folder.lstat().st_uid == os.geteuid() and has_ended(folder):
+                shutil.rmtree(folder)
+                removed.append(folder)
+    return removed

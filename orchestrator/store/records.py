@@ -77,6 +77,9 @@ class Outcome(BaseModel):
     scan: Literal["clean", "leak", "incomplete"] | None = None
     sandbox: str | None = None
     not_enforced: list[str] = []  # guarantees that this backend does not give
+    conditions: dict[str, str | int | float] = {}  # a container's image, runtime, memory and CPUs
+    grading: Literal["separate", "shared"] | None = None  # shared grading is not tamper-proof
+    still_running: list[str] = []  # beside a shared grader
     notes: list[str] = []
 
     @property

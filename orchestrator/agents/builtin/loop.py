@@ -20,9 +20,9 @@ async def run(stage: Stage) -> None:
     try:
         async with AsyncExitStack() as stack:
             tools = sandbox_tools(stage)
-            for name, door in stage.mcp_servers.items():
-                tools += await mcp_tools(name, await stack.enter_async_context(mcp_client(door)))
-            http = await stack.enter_async_context(http_client(stage.gateway))
+            for name, server in stage.mcp_servers.items():
+                tools += await mcp_tools(name, await stack.enter_async_context(mcp_client(server, stage)))
+            http = await stack.enter_async_context(http_client(stage.gateway.socket))
             conversation = CONVERSATIONS[access.provider.wire](stage, http, _system_prompt(stage), tools)
             await _converse(stage, conversation, {tool.name: tool for tool in tools})
     except ExceptionGroup as group:
@@ -56,16 +56,17 @@ async def _use(call: ToolCall, tools: dict[str, Tool], is_cut: bool) -> Result:
 
 
 def _system_prompt(stage: Stage) -> str:
-    writable = stage.spec.task.writable
-    limit = (
-        ""
-        if writable == WHOLE_FOLDER
-        else f" In it you can write only to: {', '.join(writable) or 'nothing'}."
+    task = stage.spec.task
+    sentences = [f"Do the task with your tools. Your working folder is {stage.sandbox.layout.work}."]
+    if task.sandbox.writable != WHOLE_FOLDER:
+        sentences.append(f"In it you can write only to: {', '.join(task.sandbox.writable) or 'nothing'}.")
+    if task.skills_dir:
+        sentences.append(f"Each folder in {task.skills_dir} holds a skill, described by its SKILL.md.")
+    has_hosts = task.network.agent and task.network.agent.granted
+    sentences.append(
+        "Some hosts can be reached through $https_proxy." if has_hosts else "The internet is out of reach."
     )
-    return (
-        f"Do the task with your tools. Your working folder is {stage.sandbox.layout.work}.{limit} "
-        "There is no network. When you have finished, answer without calling a tool."
-    )
+    return " ".join([*sentences, "When you have finished, answer without calling a tool."])
 
 
 def _log(stage: Stage, kind: str, text: str) -> None:

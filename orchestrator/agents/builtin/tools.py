@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mcp import Client
 
 _FILE_PROGRAM = resources.files(__package__).joinpath("file_tools.py").read_text()
+_BASH_OR_SH = 'command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"'
 _SHELL_TIMEOUT_S = 600
 _SHELL_OUTPUT_BYTES = 100_000
 _MAX_NAME = 64  # OpenAI's limit
@@ -124,7 +125,12 @@ def _checked(
 
 async def _use_file_tool(stage: Stage, name: str, arguments: Json) -> Result:
     argv = [*stage.sandbox.layout.python, "-I", "-S", "-c", _FILE_PROGRAM]
-    command = Command(argv, stdin=json.dumps([name, arguments]).encode(), keep_bytes=16 << 20)
+    command = Command(
+        argv,
+        stdin=json.dumps([name, arguments]).encode(),
+        keep_bytes=16 << 20,
+        user=stage.spec.task.agent_user,
+    )
     ran = await stage.sandbox.run(command, _SHELL_TIMEOUT_S)
     try:
         value = json.loads(ran.stdout.data)
@@ -137,9 +143,8 @@ async def _use_file_tool(stage: Stage, name: str, arguments: Json) -> Result:
 
 async def _use_shell(stage: Stage, arguments: Json) -> Result:
     timeout_s = min(max(arguments.get("timeout_s", _SHELL_TIMEOUT_S), 1), 10**6)
-    command = Command(
-        ["bash", "-c", arguments["command"]], stage.env, b"", _SHELL_OUTPUT_BYTES, merge_output=True
-    )
+    argv = ["sh", "-c", _BASH_OR_SH, arguments["command"]]
+    command = Command(argv, stage.env, b"", _SHELL_OUTPUT_BYTES, True, stage.spec.task.agent_user)
     ran = await stage.sandbox.run(command, timeout_s)
     ending = f"[ended after {timeout_s} s]" if ran.code is None else f"[exit status {ran.code}]"
     return Result(f"{ran.stdout.text}\n{ending}".lstrip("\n"), is_error=ran.code != 0)

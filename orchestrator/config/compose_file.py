@@ -1,0 +1,195 @@
+"""The part of Compose's schema that a task may use. A key that would change what runs is never ignored."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from datetime import date
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, model_validator
+
+from orchestrator.config.values import SizeBytes, User
+
+# With no effect on a sealed try.
+_WITHOUT_EFFECT = """labels logging init tty stdin_open platform pull_policy stop_signal stop_grace_period
+    ulimits develop mem_reservation memswap_limit""".split()
+_UNITS_S = {"us": 1e-6, "ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+def _seconds(value: object) -> float:
+    parts = re.findall(r"(\d+\.?\d*)(us|ms|s|m|h)", str(value))
+    if "".join(map("".join, parts)) != value and value not in (0, "0"):
+        raise ValueError(f"{value!r} is not a duration, such as 2s or 1m30s")
+    return sum(float(amount) * _UNITS_S[unit] for amount, unit in parts)
+
+
+def _words(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+def _pairs(value: Any) -> Any:
+    if isinstance(value, list):
+        return {
+            name: text if sign else None for name, sign, text in (str(each).partition("=") for each in value)
+        }
+    if isinstance(value, dict):
+        return {
+            name: str(text).lower() if isinstance(text, bool | date) else text for name, text in value.items()
+        }
+    return value
+
+
+def _hosts(value: Any) -> Any:
+    return (
+        dict(re.split("[:=]", f"{each}:", maxsplit=2)[:2] for each in value)
+        if isinstance(value, list)
+        else value
+    )
+
+
+def _names(value: Any) -> Any:
+    if isinstance(value, list):
+        return {str(name): {} for name in value}
+    return {name: each or {} for name, each in value.items()} if isinstance(value, dict) else value
+
+
+def _mount(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    source, target, *mode = value.split(":") if ":" in value else ("", value)
+    kind = "bind" if source.startswith((".", "/", "~")) else "volume"
+    return {"type": kind, "source": source, "target": target, "read_only": "ro" in ",".join(mode).split(",")}
+
+
+def _one_of(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+Duration = Annotated[float, PlainValidator(_seconds)]
+Words = Annotated[list[str], BeforeValidator(_words)]
+Several = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Pairs = Annotated[dict[str, str | None], BeforeValidator(_pairs)]
+
+
+class Lenient(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True, frozen=True, allow_inf_nan=False)
+
+
+class Closed(Lenient):
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_other_keys(cls, table: Any) -> Any:
+        for key, value in table.items() if isinstance(table, dict) else ():
+            if value and key not in (*cls.model_fields, *_WITHOUT_EFFECT) and not str(key).startswith("x-"):
+                raise ValueError(f"`{key}` is not supported. Remove it")
+        return (
+            {key: value for key, value in table.items() if value is not None}
+            if isinstance(table, dict)
+            else table
+        )
+
+
+class BuildSection(Closed):
+    context: str = "."
+    dockerfile: str = "Dockerfile"
+    args: Pairs = {}
+    target: str | None = None
+
+
+class HealthSection(Lenient):
+    test: Annotated[list[str], BeforeValidator(lambda v: ["CMD-SHELL", v] if isinstance(v, str) else v)] = []
+    interval: Duration = 30.0
+    timeout: Duration = 30.0
+    start_period: Duration = 0.0
+    retries: int = 3
+    disable: bool = False
+
+
+class Dependency(Lenient):
+    condition: Literal["service_started", "service_healthy", "service_completed_successfully"] = (
+        "service_started"
+    )
+
+
+class MountSection(Lenient):
+    type: Literal["bind", "volume", "tmpfs"] = "volume"
+    source: str = ""
+    target: str
+    read_only: bool = False
+
+
+class Attachment(Closed):
+    aliases: list[str] = []
+
+
+class Limits(Lenient):
+    cpus: float | None = None
+    memory: SizeBytes | None = None
+
+
+class Reservations(Closed):
+    cpus: Any = None
+    memory: Any = None
+
+
+class ResourcesSection(Lenient):
+    limits: Limits = Limits()
+    reservations: Reservations = Reservations()
+
+
+class DeploySection(Closed):
+    resources: ResourcesSection = ResourcesSection()
+    restart_policy: Any = None
+
+
+class ServiceSection(Closed):
+    image: str | None = None
+    build: Annotated[BuildSection | None, _one_of("context")] = None
+    entrypoint: Words | None = None
+    command: Words | None = None
+    environment: Pairs = {}
+    env_file: Several = []
+    depends_on: Annotated[dict[str, Dependency], BeforeValidator(_names)] = {}
+    healthcheck: HealthSection | None = None
+    user: User | None = None
+    working_dir: str | None = None
+    volumes: list[Annotated[MountSection, BeforeValidator(_mount)]] = []
+    hostname: str | None = None
+    container_name: str | None = None
+    links: list[str] = []
+    networks: Annotated[dict[str, Attachment], BeforeValidator(_names)] = {}
+    network_mode: str | None = None
+    cap_add: list[str] = []
+    security_opt: list[Literal["no-new-privileges", "no-new-privileges:true", "no-new-privileges=true"]] = []
+    shm_size: SizeBytes | None = None
+    mem_limit: SizeBytes | None = None
+    cpus: float | None = None
+    deploy: DeploySection = DeploySection()
+    tmpfs: Several = []
+    restart: Any = None
+    expose: list[Any] = []
+    ports: list[Any] = []  # never published
+    extra_hosts: Annotated[dict[str, str], BeforeValidator(_hosts)] = {}
+    read_only: bool = False
+    cap_drop: list[str] = []
+    profiles: list[str] = []
+
+
+class NetworkSection(Closed):
+    internal: bool = False
+    driver: Literal["bridge"] = "bridge"
+    name: str | None = None
+
+
+class VolumeSection(Closed):
+    driver: Literal["local"] = "local"
+    name: str | None = None
+
+
+class ComposeFile(Closed):
+    services: Annotated[dict[str, ServiceSection], BeforeValidator(_names)] = {}
+    networks: Annotated[dict[str, NetworkSection], BeforeValidator(_names)] = {}
+    volumes: Annotated[dict[str, VolumeSection], BeforeValidator(_names)] = {}
+    name: Any = None
+    version: Any = None

@@ -1,0 +1,62 @@
+"""`${NAME}` in a task's files. Harbor fills it from the operator's environment, keys and all; we do not."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+
+from orchestrator.attempt.variables import deferred
+from orchestrator.config.source import Key, Source
+
+_WHOLE = re.compile(r"\$\{(\w+)(?::-(.*))?\}", re.DOTALL)
+_IN_COMPOSE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{(\w+)(?:(:?[-?+])((?:[^{}]|\{[^{}]*\})*))?\})")
+
+
+class References:
+    def __init__(self, available: Collection[str], allowed: Collection[str]) -> None:
+        """`available`: what the sweep allows and is set, and what the gateway provides."""
+        self._available, self._allowed = available, allowed
+
+    def in_table(self, table: Mapping[str, str], source: Source, *key: str | int) -> dict[str, str]:
+        """Only a value that is wholly a reference is one."""
+        resolved = dict(table)
+        for name, value in table.items():
+            if match := _WHOLE.fullmatch(value):
+                resolved[name] = self._value(match[1], match[2], source, (*key, name))
+        return resolved
+
+    def in_text(self, text: str, known: Mapping[str, str], source: Source, key: Key, may_defer: bool) -> str:
+        """By Compose's rules."""
+
+        def substitute(match: re.Match[str]) -> str:
+            name, operator = match[1] or match[2], match[3] or ""
+            if name is None:
+                return "$"
+            is_set = name in self._available or (name in known and bool(known[name] or ":" not in operator))
+            if operator.endswith("+"):
+                return self.in_text(match[4], known, source, key, may_defer) if is_set else ""
+            if name in known and (is_set or not operator):
+                return known[name]
+            default = (
+                self.in_text(match[4], known, source, key, may_defer) if operator.endswith("-") else None
+            )
+            return self._value(name, default, source, key)
+
+        resolved = _IN_COMPOSE.sub(substitute, text)
+        if "\0" in resolved and not may_defer:
+            raise source.error(key, "can use a variable of your environment only under `environment`")
+        return resolved
+
+    def passed_through(self, name: str, known: Mapping[str, str]) -> str | None:
+        return known[name] if name in known else deferred(name) if name in self._available else None
+
+    def _value(self, name: str, default: str | None, source: Source, key: Key) -> str:
+        if name in self._available:
+            return deferred(name)
+        if default is None and name not in self._allowed:
+            fix = "If it may, list it under `task_variables` in the sweep file"
+            other = (
+                ". For a model's key, give the sweep a `support` model" if name.endswith("API_KEY") else ""
+            )
+            raise source.error(key, f"a task cannot read {name} from your environment unasked. {fix}{other}")
+        return default or ""
