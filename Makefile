@@ -1,23 +1,26 @@
 BIN := .venv/bin
 PYTEST := scripts/sealed $(BIN)/pytest -n 2
 
-.PHONY: sweep test quick lint test-llama constraints system
+.PHONY: sweep test quick lint test-seatbelt test-llama constraints system
 
 sweep: .venv/installed system
 	$(BIN)/orchestrate sweep configs/models.yaml
 
 test: lint system
 	scripts/fetch-wheels
-	$(PYTEST)
+	scripts/with-docker $(PYTEST)
 
 quick: lint system
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not docker"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+test-seatbelt: .venv/installed-dev
+	$(PYTEST) -m "not docker" tests/sandboxes tests/probes
 
 test-llama: .venv/installed-dev system
 	scripts/fetch-llama

@@ -1,36 +1,65 @@
 import asyncio
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from sandboxes.registry import BACKENDS
-from tests.support.bench import Bench
+from sandboxes.backend import BackendSpec
+from sandboxes.registry import LOCAL_KINDS, new_backend
+from tests.support.bench import BUSYBOX, DEBIAN, Bench
 from tests.support.provider import KEY, WIRES, open_provider
 
-_health = {}
+BACKENDS = {
+    "bubblewrap": BackendSpec("bubblewrap"),
+    "seatbelt": BackendSpec("seatbelt"),
+    "docker-debian": BackendSpec("docker", DEBIAN),
+    "docker-busybox": BackendSpec("docker", BUSYBOX),
+}
+_problems = {}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "docker" in item.fixturenames or "docker-" in item.name:
+            item.add_marker(pytest.mark.docker)
 
 
 @pytest.fixture
 def scratch():
     """Short enough for Unix sockets, and passable by the user that root's sandboxes run as."""
-    folder = Path(tempfile.mkdtemp(prefix="orc-", dir="/tmp"))
+    folder = Path(tempfile.mkdtemp(prefix="orc-", dir="/tmp")).resolve()
     folder.chmod(0o711)
     yield folder
     shutil.rmtree(folder, ignore_errors=True)
 
 
+def _problem_with(spec, scratch):
+    if not (health := asyncio.run(new_backend(spec, scratch).health())).usable:
+        return health.detail
+    if (
+        spec.kind == "docker"
+        and subprocess.run(["docker", "inspect", spec.image], capture_output=True).returncode
+    ):
+        return f"there is no image {spec.image}; run the tests with make"
+    return None
+
+
 def require(name, scratch):
-    if name not in _health:
-        _health[name] = asyncio.run(BACKENDS[name](scratch).health())
-    if not _health[name].usable:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name}: {_health[name].detail}")
-    return BACKENDS[name](scratch)
+    spec = BACKENDS[name]
+    if spec.kind not in LOCAL_KINDS:
+        pytest.skip(f"{name} does not run on {sys.platform}")
+    if name not in _problems:
+        _problems[name] = _problem_with(spec, scratch)
+    if _problems[name]:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name}: {_problems[name]}")
+    return new_backend(spec, scratch)
 
 
-@pytest.fixture(params=list(BACKENDS))
+@pytest.fixture(params=[name for name, spec in BACKENDS.items() if spec.kind in LOCAL_KINDS])
 def backend(request, scratch):
     return require(request.param, scratch)
 
@@ -38,6 +67,17 @@ def backend(request, scratch):
 @pytest.fixture
 def bubblewrap(scratch):
     return require("bubblewrap", scratch)
+
+
+@pytest.fixture
+def native(scratch):
+    """This system's own backend."""
+    return require(LOCAL_KINDS[0], scratch)
+
+
+@pytest.fixture
+def docker(scratch):
+    return require("docker-debian", scratch)
 
 
 @pytest.fixture
@@ -58,6 +98,13 @@ def bench(tmp_path, scratch, provider, monkeypatch):
 
 
 @pytest.fixture
-def lab(bench, bubblewrap):
+def lab(bench, native):
     """A bench whose sweeps can run."""
+    return bench
+
+
+@pytest.fixture
+def dock(bench, docker):
+    """A bench whose sweeps run on Docker."""
+    bench.defaults = {"sandbox": "docker", "image": DEBIAN, "network": "sealed"}
     return bench

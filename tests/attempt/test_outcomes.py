@@ -176,12 +176,13 @@ async def test_an_agent_whose_guest_is_lost_without_outside_evidence_is_counted(
     assert brief(await lab.run_one({"name": "M", "agent": "nop"})) == ("counted", "agent_error", 0)
 
 
-async def test_a_sandbox_killed_from_outside_is_void_and_made_again(lab):
+@pytest.mark.parametrize("depth", [0, 1], ids=["bwrap", "guest"])
+async def test_a_sandbox_killed_from_outside_is_void_and_made_again(lab, bubblewrap, depth):
     lab.provider.script(Answer(delay_s=1), Answer())
     running = asyncio.create_task(lab.sweep(python_agent("call(); answer()")).run())
     await until(lambda: lab.provider.seen)
     [bwrap] = [child for child in psutil.Process().children() if child.name() == "bwrap"]
-    bwrap.kill()
+    [bwrap, *bwrap.children()][depth].kill()
     assert list(map(brief, await running)) == [("void", "lost", None), ("counted", "finished", 1)]
 
 

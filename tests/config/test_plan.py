@@ -117,11 +117,18 @@ async def test_a_bad_sweep_file_is_explained(bench, old, new, message):
             {"harbor": '[environment]\nnetwork_mode = "public"'},
             ":2: environment.network_mode: asks for a network",
         ),
-        ({"harbor": "[environment]\ngpus = 1"}, ":2: environment.gpus: is not supported"),
+        ({"harbor": "[environment]\ngpus = 1"}, ":2: environment.gpus: GPUs and TPUs are not supported"),
         ({"files": {"task.toml": "[metadata.orchestrat]"}}, "Did you mean `orchestrate`?"),
         ({"files": {"instruction.md": " "}}, "instruction.md: is empty"),
         ({"files": {"instruction.md": b"a\n\xff"}}, "instruction.md:2: is not UTF-8"),
-        ({"files": {"task.toml": "", "environment/Dockerfile": ""}}, "only portable tasks are supported"),
+        (
+            {
+                "files": {
+                    "task.toml": "",
+                }
+            },
+            "has no Dockerfile or image",
+        ),
         ({"files": {"rehearsal.yaml": "plays: [{steps: [{cal: x}]}]"}}, "Did you mean `call`?"),
     ],
 )
@@ -173,7 +180,10 @@ async def test_an_entrys_caps_win_over_the_sweeps_the_tasks_and_the_defaults(ben
 async def test_a_setup_replaces_keys_and_a_whole_task_as_workspace_keeps_its_secrets(bench):
     bench.task(settings='tools = ["files"]\n[metadata.orchestrate.setups.all]\nworkspace = "."')
     standard, whole = bench.sweep(NOP, setups=["standard", "all"]).plan().cells
-    assert {path.name for path in whole.spec.task.workspace.iterdir()} == {"environment", "instruction.md"}
+    assert {path.name for path in whole.spec.task.sandbox.workspace.iterdir()} == {
+        "environment",
+        "instruction.md",
+    }
     assert whole.spec.agent.tools == standard.spec.agent.tools == ("files",)
 
 

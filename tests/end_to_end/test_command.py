@@ -2,12 +2,14 @@
 
 import os
 import pty
+from pathlib import Path
 
 import pytest
 
 from tests.support.bench import finish, model
 from tests.support.provider import KEY
 
+WRITE = 'echo %d > "$LOGS_DIR/verifier/reward.txt"'
 # Never contacted: each of these sweeps ends before anything starts.
 REMOTE = {"messages": {"api": "anthropic", "base_url": "https://provider.invalid", "api_key_env": "MOCK_KEY"}}
 
@@ -67,7 +69,9 @@ async def test_on_a_terminal_it_asks_and_the_default_is_no(lab):
 
 async def test_without_a_sandbox_it_says_what_to_do(bench):
     for arguments, code in ((("doctor",), 1), ((), 2)):
-        ran = await bench.sweep(model()).command(*arguments, env={"PATH": str(bench.folder)})
+        ran = await bench.sweep(model()).command(
+            *arguments, env={"PATH": str(bench.folder), "DOCKER_HOST": "unix:///none"}
+        )
         assert ran.code == code and "apt-get install bubblewrap" in ran.stdout + ran.stderr
 
 
@@ -81,3 +85,23 @@ async def test_init_overwrites_nothing(bench):
     (bench.folder / "d/models.yaml").write_text("mine")
     assert (await bench.command("init", "d")).code == 2
     assert (bench.folder / "d/models.yaml").read_text() == "mine"
+
+
+async def test_check_passes_the_starters_tasks(lab):
+    ran = await lab.command("check", Path(__file__).parents[2] / "configs/tasks")
+    assert ran.code == 0 and ran.stdout.count("  ok") == 2 and "empty answer, hinted: reward 0" in ran.stdout
+
+
+@pytest.mark.parametrize(
+    ("task", "code", "words"),
+    [
+        ({"grader": f"no-such-runner; {WRITE % 0}"}, 1, "no-such-runner: command not found"),
+        ({"grader": WRITE % 1}, 1, "no higher than the empty answer"),
+        ({"grader": "true"}, 1, "neither reward.txt nor"),
+        ({"files": {"solution/solve.sh": "echo stuck; exit 1"}}, 1, "solve.sh ended on agent_error: stuck"),
+        ({"settings": "writeable = []"}, 2, "Did you mean `writable`?"),
+    ],
+)
+async def test_check_flags_a_broken_task(lab, task, code, words):
+    ran = await lab.command("check", lab.task(**task))
+    assert ran.code == code and words in ran.stdout

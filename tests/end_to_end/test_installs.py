@@ -23,7 +23,7 @@ def run(*argv, cwd):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_starter_runs_outside_the_checkout(tmp_path, bubblewrap, origin):
+def test_the_starter_runs_outside_the_checkout(tmp_path, native, origin):
     if not WHEELS.exists():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("run scripts/fetch-wheels first")
     source = tmp_path / "source"
@@ -66,7 +66,9 @@ def test_an_ordinary_user_passes_the_contract_and_runs_the_starter(scratch, bubb
     os.chown(scratch, 65534, 65534)
     python = (f"ORCHESTRATE_CACHE={scratch}/cache", sys.executable, "-m")
     suites = [ROOT / "tests/sandboxes/test_contract.py", ROOT / "tests/probes"]
-    assert "skipped" not in as_nobody(scratch, *python, "pytest", "-p", "no:cacheprovider", *suites)
+    assert "skipped" not in as_nobody(
+        scratch, *python, "pytest", "-p", "no:cacheprovider", "-m", "not docker", *suites
+    )
     assert "20 tries cost" in as_nobody(
         scratch, *python, "orchestrator", "sweep", ROOT / "configs/models.yaml"
     )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import sys
 
 import pytest
 
@@ -49,6 +50,7 @@ async def test_a_host_folder_in_sight(bubblewrap, scratch):
     assert await failing(bubblewrap, scratch, expected) == {"files.host": "breached"}
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="each command is confined apart, and sees no other")
 async def test_a_key_in_another_process(backend, scratch):
     prepare = Command(["sh", "-c", "sleep 60 >/dev/null 2>&1 &"], {"RENAMED": SECRET})
     found = await failing(backend, scratch, Expectations(secrets={"K": SECRET}), prepare)

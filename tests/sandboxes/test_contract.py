@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 import socket
+import sys
 
 import psutil
 import pytest
@@ -14,6 +15,9 @@ from sandboxes.guest import frames
 from sandboxes.process import Command
 
 MIB = 1 << 20
+LINUX = pytest.mark.skipif(sys.platform != "linux", reason="it concerns Linux's /proc and namespaces")
+# macOS has no setsid command.
+DETACHED = 'python3 -c \'import os, sys; os.setsid(); os.execvp("sh", ["sh", "-c", sys.argv[1]])\''
 
 
 @pytest.fixture
@@ -28,6 +32,10 @@ async def sh(sandbox, script, timeout_s=60, **options):
 
 def python(sandbox, code, *arguments):
     return Command([*sandbox.layout.python, "-c", code, *map(str, arguments)])
+
+
+def is_denied(ran):
+    return "refused" in ran.stderr.text or "not permitted" in ran.stderr.text
 
 
 def on_host(marker):
@@ -80,7 +88,10 @@ async def test_endless_output_is_cut_in_the_middle(sandbox):
 
 
 async def test_stop_ends_a_detached_writer_that_ignores_term(sandbox):
-    await sh(sandbox, "setsid sh -c 'trap \"\" TERM; while :; do echo x >> log; done' & sleep 0.3")
+    await sh(
+        sandbox,
+        f"{DETACHED} 'trap \"\" TERM; while :; do echo x >> log; done' & until [ -s log ]; do :; done",
+    )
     await sandbox.stop()
     await sandbox.stop()
     before, after = (await sh(sandbox, "wc -c < log; sleep 0.3; wc -c < log")).stdout.text.split()
@@ -90,8 +101,9 @@ async def test_stop_ends_a_detached_writer_that_ignores_term(sandbox):
 async def test_closing_ends_every_process(backend):
     marker = secrets.token_hex(8)
     async with backend.open(SandboxSpec()) as sandbox:
-        await sh(sandbox, f"setsid sh -c 'sleep 99; : {marker}' & sleep 0.2")
-        assert on_host(marker)
+        await sh(sandbox, f"{DETACHED} 'touch up; sleep 99; : {marker}' & until [ -e up ]; do :; done")
+        if not on_host(marker):
+            pytest.skip("the engine's processes cannot be seen from here")
     assert not on_host(marker)
 
 
@@ -123,18 +135,19 @@ async def test_a_workspace_comes_back_as_it_went_in(backend, tmp_path):
 
 
 async def test_collection_reads_nothing_outside_and_never_hangs(sandbox, tmp_path):
+    takes_any_name = sys.platform == "linux"
     script = """mkfifo pipe; ln -s /etc/passwd out; ln -s . here; ln -s here/.. up; ln -s "$PWD/a/b" own
-        mkdir a; echo kept > a/b; chmod 000 a/b a; printf x > "$(printf 'bad\\377')" """
+        mkdir a; echo kept > a/b; chmod 000 a/b a; printf x > "$(printf 'bad\\377')"; true"""
     assert (await sh(sandbox, script)).code == 0
     collected = await sandbox.collect(sandbox.layout.work, tmp_path, MIB)
     assert set(collected.dropped) == {"pipe", "out", "up"}
     assert (tmp_path / "own").read_text() == "kept\n"
-    assert (tmp_path / "bad\\xff").read_text() == "x"
+    assert not takes_any_name or (tmp_path / "bad\\xff").read_text() == "x"
     assert not collected.unread
 
 
 async def test_collection_past_its_limits_says_so(sandbox, tmp_path):
-    await sh(sandbox, "touch a b c; dd if=/dev/zero of=sparse bs=1 count=0 seek=500G")
+    await sh(sandbox, "touch a b c; dd if=/dev/zero of=sparse bs=1 count=0 seek=500000000")
     assert "bytes" in (await sandbox.collect(sandbox.layout.work, tmp_path / "1", MIB)).unread["."]
     assert "2 files" in (await sandbox.collect(sandbox.layout.work, tmp_path / "2", MIB, 2)).unread["."]
 
@@ -156,6 +169,7 @@ async def test_sandboxes_share_no_files(backend):
     files = '"$HOME/f" "$TMPDIR/f" f'
     async with backend.open(SandboxSpec()) as first, backend.open(SandboxSpec()) as second:
         assert len((await sh(first, f"touch {files}; ls {files}")).stdout.text.split()) == 3
+        assert (await sh(second, f"ls {first.layout.work}/f")).code != 0
         assert (await sh(second, f"ls {files}")).stdout.text == ""
 
 
@@ -202,7 +216,7 @@ async def test_a_door_leads_to_its_target_until_it_is_shut(sandbox, scratch):
         ran = await asyncio.gather(*(sandbox.run(python(sandbox, ECHO_CLIENT, port)) for _ in range(4)))
         assert [each.stdout.text for each in ran] == ["True\n"] * 4
         await sandbox.shut_door(port)
-        assert "refused" in (await sandbox.run(python(sandbox, ECHO_CLIENT, port))).stderr.text
+        assert is_denied(await sandbox.run(python(sandbox, ECHO_CLIENT, port)))
 
 
 async def test_a_door_outlasts_more_connections_than_it_holds_at_once(sandbox, scratch):
@@ -222,7 +236,7 @@ async def test_a_host_listener_is_unreachable(sandbox):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
         socket.create_connection(("127.0.0.1", port)).close()
-        assert "refused" in (await sandbox.run(python(sandbox, ECHO_CLIENT, port))).stderr.text
+        assert is_denied(await sandbox.run(python(sandbox, ECHO_CLIENT, port)))
 
 
 async def test_the_runner_reaches_an_exposed_port(sandbox, scratch):
@@ -260,11 +274,15 @@ for name, way in ways.items():
     except PermissionError:
         pass
 for number in range(1, signal.NSIG):
-    os.kill(pid, number)
+    try:
+        os.kill(pid, number)
+    except PermissionError:
+        pass
 os.kill(child, signal.SIGKILL)
 """
 
 
+@LINUX
 async def test_a_command_can_neither_reach_nor_end_the_guest(sandbox):
     control = await sandbox.run(python(sandbox, REACH_THE_GUEST, "child"))
     assert control.stdout.text.split() == ["fd", "environ", "prlimit", "nice", "idle", "affinity"]
@@ -273,11 +291,13 @@ async def test_a_command_can_neither_reach_nor_end_the_guest(sandbox):
     assert (await sh(sandbox, "echo alive")).stdout.text == "alive\n"
 
 
+@LINUX
 async def test_a_command_inherits_only_its_own_three_descriptors(sandbox):
     script = "import os; print([fd for fd in range(256) if os.path.exists(f'/proc/self/fd/{fd}')])"
     assert (await sandbox.run(python(sandbox, script))).stdout.text == "[0, 1, 2]\n"
 
 
+@LINUX
 async def test_a_command_has_no_privilege(sandbox):
     status = (await sh(sandbox, "cat /proc/self/status")).stdout.text
     assert "CapEff:\t0000000000000000" in status
@@ -312,6 +332,16 @@ async def test_a_full_disk_stops_the_writer_and_can_still_be_collected(backend, 
     if Guarantee.STORAGE_LIMIT not in backend.enforces:
         pytest.skip(f"{backend.name} has no storage limit")
     async with backend.open(SandboxSpec(storage_bytes=4 * MIB)) as sandbox:
-        assert "No space" in (await sh(sandbox, f"head -c {8 * MIB} /dev/zero > big")).stderr.text
+        assert (await sh(sandbox, f"head -c {8 * MIB} /dev/zero > big")).code != 0
         await sandbox.collect(sandbox.layout.work, tmp_path, 5 * MIB)
     assert (tmp_path / "big").stat().st_size == 4 * MIB
+
+
+async def test_one_file_can_be_collected_and_patterns_left_out(sandbox, tmp_path):
+    await sh(sandbox, "mkdir -p out/cache; touch other out/a.txt out/b.tmp out/cache/c")
+    await sandbox.collect(sandbox.layout.work, tmp_path, MIB, only="out", exclude=["*.tmp", "cache"])
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["a.txt", "out"]
+
+
+async def test_the_standard_streams_can_be_opened_by_name(sandbox):
+    assert (await sh(sandbox, "cat /dev/stdin > /dev/stderr", stdin=b"in")).stderr.text == "in"

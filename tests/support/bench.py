@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.config.plan import load_plan
@@ -16,8 +16,10 @@ from orchestrator.scheduler.runner import Runner
 from orchestrator.scheduler.schedule import Schedule
 from orchestrator.store.reader import Store
 from orchestrator.store.writer import open_writer
+from sandboxes.registry import LOCAL_KINDS
 from tests.support.provider import PRICE
 
+DEBIAN, BUSYBOX = "orchestrate-test/debian", "orchestrate-test/busybox"
 GRADER = 'if [ "$(cat answer)" = 42 ]; then echo 1; else echo 0; fi > "$LOGS_DIR/verifier/reward.txt"'
 # For agents, services and graders: `call()` asks the model once, and returns the status.
 CALL = """
@@ -75,6 +77,7 @@ class Bench:
         self.folder, self.scratch, self.provider = folder, scratch, provider
         self.file, self.out = folder / "sweep.yaml", folder / "out"
         self.notes, self.driver = Notes(), None
+        self.defaults = {}
 
     def task(self, name="t", settings="", grader=GRADER, files=None, harbor=""):
         toml = f'{harbor}\n[metadata.orchestrate]\nworkspace = "environment/workspace"\n{settings}\n'
@@ -91,6 +94,13 @@ class Bench:
             place.write_bytes(content if isinstance(content, bytes) else content.encode())
         return self.folder / "tasks" / name
 
+    def harbor_task(
+        self, name="t", toml="", dockerfile="", compose=None, files=None, grader=GRADER, image=DEBIAN
+    ):
+        own = {"task.toml": toml, "environment/Dockerfile": f"FROM {image}\nWORKDIR /app\n{dockerfile}\n"}
+        own |= {"environment/docker-compose.yaml": json.dumps(compose, indent=1)} if compose else {}
+        return self.task(name, grader=grader, files=own | (files or {}))
+
     def sweep(self, *models, **settings):
         if not (self.folder / "tasks").exists():
             self.task()
@@ -104,7 +114,9 @@ class Bench:
             for wire in ("responses", "chat")
         }
         providers["messages"] = {"api": "anthropic", "base_url": self.provider.url, "api_key_env": "MOCK_KEY"}
-        document = {"tasks": ["tasks"], "providers": providers, "models": list(models)} | settings
+        document = (
+            {"tasks": ["tasks"], "providers": providers, "models": list(models)} | self.defaults | settings
+        )
         self.file.write_text(json.dumps(document, indent=1))
         return self
 
@@ -114,9 +126,11 @@ class Bench:
     async def run(self, new_runner=None):
         """Every try in the store afterwards."""
         plan, store = self.plan(), Store(self.out)
+        kind = self.defaults.get("sandbox", LOCAL_KINDS[0])
+        backends = {cell: replace(cell.spec.backend, kind=kind) for cell in plan.cells}
         with open_writer(store) as writer:
             records = store.records_with_lost()
-            remaining = find_remaining(plan, store, records).placed({"auto": "bubblewrap"}, store.root)
+            remaining = find_remaining(plan, store, records).placed(backends, store.root)
             writer.begin(describe_epoch(plan))
             sweep = plan.sweep
             schedule = Schedule(remaining.jobs, sweep.concurrency, sweep.retry.tries, remaining.budget_left)

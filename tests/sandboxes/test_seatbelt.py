@@ -1,0 +1,156 @@
+"""The profile's form, and the launcher with a stand-in that confines nothing. Only a Mac can show more."""
+
+import asyncio
+import json
+import re
+import secrets
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from probes.checks import Expectations
+from probes.decoys import plant_decoys
+from probes.run import run_probes
+from sandboxes.backend import SandboxSpec
+from sandboxes.errors import RequestFailed
+from sandboxes.process import Command
+from sandboxes.seatbelt.backend import Seatbelt
+from sandboxes.seatbelt.profile import Grants, render
+from tests.support.bench import until
+
+GOLDEN = {
+    "agent": Grants(
+        ["/private/tmp/box/work", "/kit"], ["/private/tmp/box/work/output"], doors=[50002, 50001]
+    ),
+    "service": Grants(["/kit"], ["/private/tmp/box/work"], own_ports=[50003]),
+}
+OPERATIONS = """default process-info* nvram* iokit-get-properties system-fcntl process-exec process-fork
+    signal file-read* file-read-metadata file-map-executable file-write* file-write-data file-write-unlink
+    file-ioctl pseudo-tty sysctl-read sysctl-write mach-lookup ipc-posix-sem system-socket network-bind
+    network-inbound network-outbound""".split()
+UNFILTERED = {"process-exec", "process-fork", "pseudo-tty", "ipc-posix-sem"}
+STAND_IN = """
+import json, os, sys
+end = sys.argv.index("--")
+with open(os.environ["TMPDIR"] + "/launched", "w") as file:
+    json.dump(sys.argv[1:end], file)
+os.execvp(sys.argv[end + 1], sys.argv[end + 1:])
+"""
+SEGMENT = st.text(st.characters(exclude_characters="/\0"), min_size=1).filter(
+    lambda name: name not in (".", "..")
+)
+PATHS = st.lists(
+    st.lists(SEGMENT, min_size=1, max_size=3).map(lambda parts: "/" + "/".join(parts)), max_size=3
+)
+PORTS = st.lists(st.integers(1, 65535), max_size=3)
+
+
+def read_rules(text):
+    stack = [[]]
+    for token in re.findall(r';[^\n]*|#?"[^"]*"|[()]|[^\s()]+', text):
+        if token == "(":
+            stack.append([])
+        elif token == ")":
+            closed = stack.pop()
+            stack[-1].append(closed)
+        elif not token.startswith(";"):
+            stack[-1].append(token)
+    [rules] = stack
+    return rules
+
+
+@pytest.mark.parametrize("name", GOLDEN)
+def test_what_is_granted_matches_its_golden_file(name):
+    granted = render(GOLDEN[name]).text.partition("; What this sandbox was granted.\n")[2]
+    assert granted == Path(__file__).with_name("golden").joinpath(f"{name}.sbpl").read_text()
+
+
+@given(PATHS, PATHS, PORTS, PORTS)
+def test_any_profile_is_well_formed_and_grants_only_what_was_asked(readable, writable, doors, own_ports):
+    profile = render(Grants(readable, writable, doors, own_ports))
+    version, default, *rules = read_rules(profile.text)
+    assert (version, default[:2]) == (["version", "1"], ["deny", "default"])
+    for verdict, *rest in rules:
+        operations, filters = (
+            [x for x in rest if isinstance(x, str)],
+            [x for x in rest if isinstance(x, list)],
+        )
+        assert verdict in ("allow", "deny") and operations and set(operations) <= set(OPERATIONS)
+        assert verdict == "deny" or filters or set(operations) <= UNFILTERED
+        assert all(len(each) > 1 for each in filters)
+        assert "network-outbound" not in operations or all(each[0] == "remote" for each in filters)
+        assert "file-write*" not in operations or all(each[1][1].startswith('"WRITE_') for each in filters)
+    assert set(re.findall(r'\(param "(\w+)"\)', profile.text)) == set(profile.parameters)
+    assert list(profile.parameters.values()) == readable + writable
+    assert set(re.findall(r' ip "(.*?)"', profile.text)) == {
+        f"localhost:{port}" for port in doors + own_ports
+    }
+    assert (
+        profile.text == render(Grants(["/a"] * len(readable), ["/a"] * len(writable), doors, own_ports)).text
+    )
+
+
+@pytest.mark.parametrize("path", ["/", "relative", "/a/../b", "/a/..", "/a/", "/a/./b"])
+def test_an_unresolved_path_is_refused(path):
+    with pytest.raises(ValueError, match="resolved"):
+        render(Grants([path], []))
+
+
+@pytest.fixture
+def unconfined(scratch):
+    (launcher := scratch / "stand-in").write_text(f"#!{sys.executable}\n{STAND_IN}")
+    launcher.chmod(0o755)
+    return Seatbelt(scratch, str(launcher))
+
+
+async def test_every_command_goes_through_the_launcher_with_its_own_folders_and_doors(unconfined, tmp_path):
+    (tmp_path / "input").write_text("given")
+    assert (await unconfined.health()).usable
+    async with unconfined.open(SandboxSpec(tmp_path, writable=("out",))) as sandbox:
+        port = await sandbox.open_door(tmp_path / "none")
+        ran = await sandbox.run(
+            Command(["bash", "-c", 'python3 -c "import mcp" && cat input >&2 && cat $TMPDIR/launched'])
+        )
+        with pytest.raises(RequestFailed, match="no-such-program"):
+            await sandbox.run(Command(["no-such-program"]))
+    flag, profile, *parameters = json.loads(ran.stdout.text)
+    layout = sandbox.layout
+    assert (flag, ran.stderr.text, re.findall(r"localhost:(\d+)", profile)) == ("-p", "given", [str(port)])
+    assert [each.partition("=")[2] for each in parameters if "-DWRITE" in each] == [
+        layout.home,
+        layout.temp,
+        f"{layout.work}/out",
+    ]
+    assert not Path(layout.work).exists()
+
+
+async def test_a_profile_that_confines_nothing_is_caught_by_the_probes(unconfined, scratch):
+    async with unconfined.open(SandboxSpec()) as sandbox, plant_decoys(scratch) as decoys:
+        report = await run_probes(sandbox, Expectations(), decoys, scratch)
+    held = {probe.name for probe in report.probes if probe.verdict != "breached"}
+    assert (report.verdict, held) == ("breached", {"files.private", "environment.secrets"})
+
+
+@pytest.mark.parametrize("ending", ["stop", "stream"])
+async def test_strays_are_ended_and_bystanders_are_not(unconfined, ending):
+    mark = secrets.token_hex(8)
+    stray = f"import os, time; os.fork() and exit(); os.setsid(); open('up', 'w'); time.sleep(99) # {mark}"
+    unmarked = ["bash", "-c", f"env -i /bin/sh -c 'sleep 99; : {mark}' &"]
+
+    def strays():
+        return [p for p in psutil.process_iter(["cmdline"]) if mark in " ".join(p.info["cmdline"] or [])]
+
+    async with unconfined.open(SandboxSpec()) as sandbox:
+        bystander = await asyncio.create_subprocess_exec("sleep", "99")
+        await sandbox.run(Command(["python3", "-c", stray]))
+        await sandbox.run(Command(unmarked))
+        await until(lambda: Path(sandbox.layout.work, "up").exists() and len(strays()) == 2, 10)
+        await sandbox.stop() if ending == "stop" else sandbox._stream.close()
+        await until(lambda: not strays(), 10)
+    assert bystander.returncode is None
+    bystander.kill()
+    await bystander.wait()
