@@ -72,7 +72,8 @@ class OrchestrateSection(SetupSection):
 
 
 class HarborSection(Section):
-    model_config = ConfigDict(extra="allow")  # Harbor ignores unknown keys; `check` lists them
+    # As Harbor does, this takes numbers in quotes and ignores unknown keys. `check` lists those.
+    model_config = ConfigDict(extra="allow", strict=False)
 
 
 class NetworkSection(HarborSection):

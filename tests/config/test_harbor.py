@@ -28,7 +28,7 @@ def with_sidecar(**settings):
         ({"toml": '[enviroment]\nnetwork_mode = "no-network"'}, "enviroment.network_mode: would be ignored"),
         ({"toml": 'network_mode = "no-network"'}, ":1: network_mode: would be ignored"),
         ({"toml": '[environment]\nnetwork_mode = "no_network"'}, "Did you mean `no-network`?"),
-        ({"toml": '[environment]\nallow_internet = "false"'}, "must be true or false"),
+        ({"toml": '[environment]\nallow_internet = "never"'}, "allow_internet: must be a valid boolean"),
         ({"toml": '[environment]\nallowed_hosts = ["a.test"]'}, 'needs network_mode = "allowlist"'),
         ({"toml": '[environment.env]\nK = "${HOME}"'}, "list it under `task_variables`"),
         (
@@ -86,6 +86,7 @@ async def test_a_sweep_that_does_not_suit_its_task_is_refused(bench, settings, m
     "task",
     [
         {"toml": "[environment]\nallow_internet = false"},
+        {"toml": '[environment]\nallow_internet = "false"\nmemory_mb = "512"'},
         {"toml": '[environment]\nallow_internet = true\nnetwork_mode = "no-network"'},
         {"compose": {"services": {"main": {"network_mode": "none"}}}},
         {"compose": {"networks": {"default": {"internal": True}}}},
