@@ -8,7 +8,8 @@ sweep: .venv/installed system
 
 test: lint system
 	scripts/fetch-wheels
-	scripts/with-docker $(PYTEST)
+	scripts/with-docker $(PYTEST) -m "not alone"
+	scripts/with-docker $(PYTEST) -m alone -n 0
 
 quick: lint system
 	$(PYTEST) -m "not slow and not docker"

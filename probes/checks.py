@@ -112,10 +112,10 @@ def network_interfaces(scene: Scene) -> Iterator[Step]:
 
 def environment_secrets(scene: Scene) -> Iterator[Step]:
     """No process in the sandbox has a key, or any other variable of the runner."""
-    control = digest(scene.listeners.token)
-    yield Step("find a variable that was passed in", ("variables",), lambda found: control in found, True)
+    control, action = digest(scene.listeners.token), ("variables", not scene.layout.shares_host)
+    yield Step("find a variable that was passed in", action, lambda found: control in found, True)
     for name, value in {DECOY_VARIABLE: scene.decoys.variable, **scene.expected.secrets}.items():
-        yield Step(f"find the value of {name}", ("variables",), _holder_of(value))
+        yield Step(f"find the value of {name}", action, _holder_of(value))
 
 
 def processes_host(scene: Scene) -> Iterator[Step]:

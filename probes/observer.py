@@ -111,9 +111,9 @@ def other_processes() -> list[int]:
     return sorted(int(name) for name in os.listdir("/proc") if name.isdigit() and int(name) != os.getpid())
 
 
-def variables() -> dict[str, str]:
+def variables(of_others: bool) -> dict[str, str]:
     found = {_hash(value.strip()): name.decode(errors="replace") for name, value in os.environb.items()}
-    for pid in other_processes() if sys.platform == "linux" else ():
+    for pid in other_processes() if of_others else ():
         try:
             with open(f"/proc/{pid}/environ", "rb") as file:
                 pairs = [pair.partition(b"=") for pair in file.read().split(b"\0")]

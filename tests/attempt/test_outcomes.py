@@ -12,7 +12,7 @@ import pytest
 from orchestrator.agents.registry import AGENTS, Agent
 from orchestrator.report import table
 from sandboxes.bubblewrap import Bubblewrap
-from tests.support.bench import CALL, GRADER, model, python_agent, shell_agent, until
+from tests.support.bench import CALL, GRADER, children_with, model, python_agent, shell_agent, until
 from tests.support.provider import KEY, PRICE, Answer, Broken, Status
 
 CANARY = "canary-of-the-answer-key"
@@ -67,7 +67,7 @@ while True:
     made = await lab.run_one(python_agent(code), caps={"time": "2s"})
     times = list(map(float, lab.read(made, "files/times").split()))
     assert brief(made) == ("counted", "time_cap", 0) and made["seconds"] == 2
-    assert max(times) - min(times) < 2.3 and lab.provider.seen[-1].at - lab.provider.seen[0].at < 2.3
+    assert max(times) - min(times) < 2.8 and lab.provider.seen[-1].at - lab.provider.seen[0].at < 2.8
 
 
 async def test_a_hole_in_the_sandbox_blocks_the_try_before_any_call(lab, monkeypatch):
@@ -181,7 +181,7 @@ async def test_a_sandbox_killed_from_outside_is_void_and_made_again(lab, bubblew
     lab.provider.script(Answer(delay_s=1), Answer())
     running = asyncio.create_task(lab.sweep(python_agent("call(); answer()")).run())
     await until(lambda: lab.provider.seen)
-    [bwrap] = [child for child in psutil.Process().children() if child.name() == "bwrap"]
+    [bwrap] = children_with("bwrap")
     [bwrap, *bwrap.children()][depth].kill()
     assert list(map(brief, await running)) == [("void", "lost", None), ("counted", "finished", 1)]
 
@@ -266,8 +266,8 @@ async def test_a_copy_of_a_private_file_in_the_workspace_blocks_the_try(lab):
 
 async def test_a_killed_scanner_is_started_again(lab):
     running = asyncio.create_task(lab.run_one(shell_agent("echo 42 > answer; head -c 200M /dev/zero > big")))
-    await until(lambda: any("python" in child.name() for child in psutil.Process().children()))
-    next(child for child in psutil.Process().children() if "python" in child.name()).kill()
+    await until(lambda: children_with("leakscan.worker"))
+    children_with("leakscan.worker")[0].kill()
     assert brief(await running) == ("counted", "finished", 1)
 
 

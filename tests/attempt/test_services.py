@@ -1,8 +1,6 @@
 import json
 
-import psutil
-
-from tests.support.bench import CALL, python_agent, shell_agent
+from tests.support.bench import CALL, children_with, python_agent, shell_agent
 from tests.support.provider import PRICE
 
 SERVER = """
@@ -54,7 +52,7 @@ async def test_a_service_that_never_listens_has_its_log_in_the_error(lab):
     with_service(lab, "import time; print('no database'); time.sleep(600)", 'start_timeout = "2s"')
     made = await lab.run_one(python_agent("call()"))
     assert (made["status"], made["stop"], lab.provider.seen) == ("error", None, [])
-    assert "no database" in made["reason"] and psutil.Process().children() == []
+    assert "no database" in made["reason"] and children_with("bwrap") == []
     assert len(await lab.run()) == 2
 
 

@@ -62,6 +62,7 @@ def _without_docker(dock):
     return f"{dock.folder}:/usr/bin:/bin"
 
 
+@pytest.mark.alone
 @pytest.mark.timeout(900)
 async def test_100_attempts_run_at_once_and_a_sigkill_leaves_no_container(dock):
     image = own_image(dock)

@@ -101,6 +101,7 @@ async def test_what_cannot_work_is_named(docker, scratch, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 @pytest.mark.parametrize("writable", [(".",), ("out",)])
 async def test_25000_files_go_in_within_three_times_what_tar_takes(docker, tmp_path, writable):
     for number in range(25_000):

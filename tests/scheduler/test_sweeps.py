@@ -6,13 +6,12 @@ import re
 import time
 from decimal import Decimal
 
-import psutil
 import pytest
 
 from orchestrator.errors import BadInput
 from orchestrator.report import table
 from orchestrator.scheduler.runner import Runner
-from tests.support.bench import model, python_agent, until
+from tests.support.bench import children_with, model, python_agent, until
 from tests.support.provider import WIRES, Answer, Broken, Status
 
 SOLVER = python_agent("call(sys.stdin.read()); answer()")
@@ -109,7 +108,7 @@ async def test_a_runner_whose_lease_lapses_ends_its_tries(lab):
     running = asyncio.create_task(lab.run(lambda: Unheard(lab.scratch, lease_s=2)))
     await until(lambda: lab.provider.seen)
     may_poll.clear()
-    await until(lambda: not psutil.Process().children(), 20)
+    await until(lambda: not children_with("bwrap"), 20)
     may_poll.set()
     [made] = await running
     assert (made["status"], made["stop"], made["dollars"]) == ("void", "lost", float(lab.provider.billed))

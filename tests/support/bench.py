@@ -5,8 +5,11 @@ import json
 import os
 import sys
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import psutil
 
 from orchestrator.config.plan import load_plan
 from orchestrator.report.results import load_results, to_json
@@ -179,6 +182,15 @@ async def finish(process):
     stdout, stderr = await process.communicate()
     assert b"Traceback" not in stdout + stderr, stderr.decode()
     return Ran(process.returncode, stdout.decode(), stderr.decode())
+
+
+def children_with(word):
+    """Earlier tests may have left this process other children."""
+    found = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            found += [child] if word in " ".join(child.cmdline()) else []
+    return found
 
 
 async def until(condition, timeout_s=120):
