@@ -92,7 +92,7 @@ class Environment:
                     "streamable-http", door.url + service.mcp_path, socket
                 )
         for index, each in enumerate(task.mcp_servers):
-            headers = {name: filled({"": text}, means.granted, {})[""] for name, text in each.headers.items()}
+            headers = filled(each.headers, means.granted, {})
             socket = means.socket(f"mcp{index}")
             stage.mcp_servers[each.name] = McpServer(each.transport, each.url, socket, headers, each.argv)
         servers = stage.mcp_servers.items()

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, model_validator
 
-from orchestrator.config.values import SizeBytes, User
+from orchestrator.config.values import SizeBytes, User, text_stands_for
 
 # With no effect on a sealed try.
 _WITHOUT_EFFECT = """labels logging init tty stdin_open platform pull_policy stop_signal stop_grace_period
@@ -60,10 +60,6 @@ def _mount(value: Any) -> Any:
     source, target, *mode = value.split(":") if ":" in value else ("", value)
     kind = "bind" if source.startswith((".", "/", "~")) else "volume"
     return {"type": kind, "source": source, "target": target, "read_only": "ro" in ",".join(mode).split(",")}
-
-
-def _one_of(key: str) -> BeforeValidator:
-    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
 Duration = Annotated[float, PlainValidator(_seconds)]
@@ -145,7 +141,7 @@ class DeploySection(Closed):
 
 class ServiceSection(Closed):
     image: str | None = None
-    build: Annotated[BuildSection | None, _one_of("context")] = None
+    build: Annotated[BuildSection | None, text_stands_for("context")] = None
     entrypoint: Words | None = None
     command: Words | None = None
     environment: Pairs = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -66,7 +67,7 @@ class HarborSettings:
         )
 
     def own_group(self) -> GroupSpec:
-        return self._reader().read()
+        return self._reader.read()
 
     def completed(self, task: TaskSpec) -> tuple[TaskSpec, Asked]:
         file = self._file
@@ -81,10 +82,11 @@ class HarborSettings:
             collect_steps=tuple(self._collect_steps(task.group)),
         )
         asked = what_is_asked(file, self._source, PUBLIC)
-        if self._reader().is_closed_by_compose:
+        if self._reader.is_closed_by_compose:
             asked = Asked(None, None, None if task.is_grader_shared else asked.grader)
         return task, asked
 
+    @cached_property
     def _reader(self) -> GroupReader:
         section = self._file.environment
         return GroupReader(self._folder / "environment", section, self.env, self._snapshots, self._allowances)

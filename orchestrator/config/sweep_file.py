@@ -26,6 +26,7 @@ from orchestrator.config.values import (
     Tools,
     Variable,
     Word,
+    text_stands_for,
 )
 from sandboxes.registry import KINDS
 
@@ -109,7 +110,7 @@ class GrantSection(Section):
     grader: list[Host] = []
 
 
-Sandbox = Annotated[SandboxSection, BeforeValidator(lambda v: {"kind": v} if isinstance(v, str) else v)]
+Sandbox = Annotated[SandboxSection, text_stands_for("kind")]
 
 
 class CommandSection(Section):
@@ -159,9 +160,7 @@ class OtherModelSection(Section):
     price: PriceSection | None = None
 
 
-OtherModel = Annotated[
-    OtherModelSection, BeforeValidator(lambda v: {"model": v} if isinstance(v, str) else v)
-]
+OtherModel = Annotated[OtherModelSection, text_stands_for("model")]
 
 
 class AccessSection(Section):

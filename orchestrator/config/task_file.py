@@ -6,7 +6,7 @@ import difflib
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from orchestrator.config.values import (
     Argv,
@@ -23,6 +23,7 @@ from orchestrator.config.values import (
     User,
     Variable,
     Word,
+    text_stands_for,
 )
 
 
@@ -182,9 +183,7 @@ class TaskFile(HarborSection):
     verifier: VerifierSection = VerifierSection()
     solution: SolutionSection = SolutionSection()
     environment: EnvironmentSection = EnvironmentSection()
-    artifacts: list[
-        Annotated[ArtifactSection, BeforeValidator(lambda v: {"source": v} if isinstance(v, str) else v)]
-    ] = []
+    artifacts: list[Annotated[ArtifactSection, text_stands_for("source")]] = []
     steps: Any = None
     schema_version: Any = None
     version: Any = None

@@ -7,7 +7,7 @@ import re
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
 from orchestrator.egress.rules import check_host
 from orchestrator.units import is_plain
@@ -99,6 +99,11 @@ def unique(values: list[str]) -> list[str]:
         if values.count(value) > 1:
             raise ValueError(f"{value} is listed twice")
     return values
+
+
+def text_stands_for(key: str) -> BeforeValidator:
+    """Lets a section be written as the value of its one important key."""
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
 Seconds = Annotated[float, PlainValidator(_seconds)]

@@ -81,7 +81,7 @@ class Call:
 
     async def forward(self) -> Reply:
         self._caller.transcript.add_request(self._number, self._caller.role, self._wire, self._request)
-        return await self._with_capacity(self._ask_until_limit_fits)
+        return await self._with_capacity(self._ask)
 
     async def _with_capacity(self, ask: Callable[[], Awaitable[Result]]) -> Result:
         try:
@@ -89,10 +89,6 @@ class Call:
         except NoCapacity as error:
             waited = show_duration(self._meter.clock.capacity_wait_s)
             self._halt(Cause.CAPACITY, f"had no capacity after {waited}: {error}")
-
-    @tenacity.retry(retry=tenacity.retry_if_exception_type(_AskAgain))  # each round lowers the limit
-    async def _ask_until_limit_fits(self) -> Reply:
-        return await self._ask()
 
     async def _count(self) -> None:
         """An outage here must not pass for a cap, so it is waited out like any other."""
@@ -132,6 +128,7 @@ class Call:
         if stopwatch is None or stopwatch.is_over or not self._is_wanted():
             raise Refusal("closed", "this token is no longer valid", 401)
 
+    @tenacity.retry(retry=tenacity.retry_if_exception_type(_AskAgain))  # each round lowers the limit
     async def _ask(self) -> Reply:
         self._check_still_allowed()
         if self._hold:
