@@ -327,3 +327,9 @@ async def test_bind_mounts_tmpfs_restarts_and_env_files_act_as_in_compose(dock):
     script = "! touch /data/x && touch /fast/x && grep a.test /etc/hosts && cp /data/out answer"
     assert (await dock.run_one(shell_agent(script)))["reward"] == 1
     assert os.listdir(task / "environment/data") == ["four"] and ours(dock, "volumes") == []
+
+
+async def test_a_capability_that_the_sweep_lists_is_granted(dock):
+    dock.harbor_task(compose={"services": {"main": {"cap_add": ["NET_RAW"]}}})
+    made = await dock.run_one(shell_agent("grep CapEff /proc/self/status"), task_capabilities=["NET_RAW"])
+    assert dock.read(made, "agent.log").split() == ["CapEff:", "00000000200424fb"]

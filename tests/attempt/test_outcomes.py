@@ -283,3 +283,11 @@ async def test_an_interrupt_lets_a_finished_agent_be_graded(lab):
     await until(lambda: any(lab.scratch.glob("try-*/out/grader")))
     lab.driver.interrupt()
     assert (await running)["reward"] == 1
+
+
+async def test_a_listed_side_model_is_charged_at_its_own_prices(lab):
+    price = {"input": 0, "output": 1, "long_context": {"above_tokens": 1000, "input": 0, "output": 100}}
+    code = "print(call(model='side'), call('word' * 5000, model='side'), call(model='unlisted'))"
+    made = await lab.run_one(python_agent(code, other_models=[{"model": "side", "price": price}]))
+    # 10 tokens × $1 + 10 × $100, per million
+    assert (lab.read(made, "agent.log"), made["dollars"]) == ("200 200 400\n", 0.00101)

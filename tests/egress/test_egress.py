@@ -114,3 +114,10 @@ async def test_a_server_that_the_entrypoint_starts_and_names_is_up_and_not_sent_
     fetch = "import urllib.request as u; u.urlopen('http://shop.test')"
     agent = shell_agent(f'true </dev/tcp/localhost/80 && python3 -c "{fetch}" && echo 42 > answer')
     assert (await dock.run_one(agent))["reward"] == 1
+
+
+async def test_a_tasks_allowlist_narrows_the_grant(lab, site):
+    lab.task(harbor='[environment]\nnetwork_mode = "allowlist"\nallowed_hosts = ["a.test"]')
+    agent = python_agent(f"{FETCH}\nprint(fetch('a.test', {site.port}), fetch('b.test', {site.port}))")
+    made = await lab.run_one(agent, network={"allow": ["*", "127.0.0.1"]})
+    assert lab.read(made, "agent.log") == "200 403\n"

@@ -9,7 +9,9 @@ import docker as sdk
 import pytest
 
 from sandboxes.registry import LOCAL_KINDS
+from sandboxes.toolkit import cache_folder
 from tests.support.bench import BUSYBOX, DEBIAN, finish, model, python_agent, until
+from tests.support.contexts import engine_socket, write_context
 from tests.support.provider import Answer
 
 pytestmark = pytest.mark.slow
@@ -116,3 +118,15 @@ async def test_check_passes_a_harbor_task_and_warns_of_an_unknown_key(dock):
     ran = await dock.command("check", folder)
     assert ran.code == 0 and "task.toml:2: agent.timeout_secs: is no key" in ran.stdout
     assert "reference answer, standard: reward 1; probes held" in ran.stdout
+
+
+async def test_runners_find_the_engine_through_the_users_own_context(dock, monkeypatch):
+    home = dock.folder / "home"
+    write_context(home / ".docker", "mine", f"unix://{engine_socket()}", is_current=True)
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    env = {"HOME": str(home), "ORCHESTRATE_CACHE": str(cache_folder())}
+    dock.sweep(python_agent("call(); answer()"))
+    assert (await dock.command("sweep", dock.file, "--out", dock.out, "--yes", env=env)).code == 0
+    assert [(each["sandbox"], each["reward"]) for each in dock.tries] == [("docker", 1)]
+    assert ",counted," in (await dock.command("results", dock.out, "--csv")).stdout
+    assert "| 1.00" in (await dock.command("results", dock.out, "--markdown")).stdout

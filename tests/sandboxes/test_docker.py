@@ -1,8 +1,6 @@
 """What is particular to the Docker backend."""
 
 import asyncio
-import hashlib
-import json
 import os
 import subprocess
 import time
@@ -17,6 +15,7 @@ from sandboxes.docker.backend import Docker
 from sandboxes.errors import BadImage
 from sandboxes.process import Command
 from tests.support.bench import BUSYBOX, DEBIAN
+from tests.support.contexts import engine_socket, write_context
 
 
 async def says_hello(backend, spec=None):
@@ -29,7 +28,7 @@ async def says_hello(backend, spec=None):
 @pytest.fixture
 async def remote_port(docker):
     """The engine, as if it were on another machine."""
-    path = sdk.from_env().api._custom_adapter.socket_path
+    path = engine_socket()
 
     async def pipe(reader, writer):
         while data := await reader.read(1 << 16):
@@ -50,13 +49,7 @@ async def remote_port(docker):
 @pytest.mark.parametrize("way", ["DOCKER_HOST", "DOCKER_CONTEXT", "current context"])
 async def test_a_remote_engine(remote_port, scratch, tmp_path, monkeypatch, way):
     address = f"tcp://127.0.0.1:{remote_port}"
-    (meta := tmp_path / "contexts/meta" / hashlib.sha256(b"far").hexdigest()).mkdir(parents=True)
-    (meta / "meta.json").write_text(
-        json.dumps({"Name": "far", "Metadata": {}, "Endpoints": {"docker": {"Host": address}}})
-    )
-    (tmp_path / "config.json").write_text(
-        json.dumps({"currentContext": "far"} if way == "current context" else {})
-    )
+    write_context(tmp_path, "far", address, is_current=way == "current context")
     monkeypatch.delenv("DOCKER_HOST", raising=False)
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     if way.isupper():
