@@ -1,1 +1,1 @@
-"""Finds known values in files: unpack, match in every encoding, report."""
+"""Finds what must not be in files: unpack, decode, match, report. `leakscan.scan.scan` is the way in."""

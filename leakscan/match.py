@@ -1,54 +1,102 @@
-"""Looks for values by encoding each one every common way, which is cheaper than decoding the text."""
+"""Looks for known values in one buffer.
+
+Each is also looked for in its commonest encoded forms, which finds one that is too short to be told from a
+word and decoded.
+"""
 
 from __future__ import annotations
 
 import base64
 import json
+import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from urllib.parse import quote
+from typing import NamedTuple
 
+from leakscan.engine import Patterns, literal
 from leakscan.report import Kind
 
-_LINE_BREAKS = (b"\\r", b"\\n", b"\r", b"\n")  # as JSON spells them, and plain
+SHORTEST_VALUE = 6  # a shorter one turns up by chance
+SHORTEST_TERM = 3
+_SHORTEST_ENCODED, _LONGEST_PATTERN = 8, 200
+_AFTER_A_WORD = re.compile(r"(?<!\\)[A-Za-z0-9]\Z")
+_NOT_TEXT = re.compile("[\0-\x08\x0e-\x1f\ufffd]")
 
 
 @dataclass(frozen=True)
 class Needle:
+    """A `neighbour`'s value is the start that a family of canaries shares, which 32 hex digits follow."""
+
     kind: Kind
     label: str
     value: str = field(repr=False)
 
 
+class Hit(NamedTuple):
+    kind: Kind
+    label: str
+    offset: int
+    encoding: str | None = None
+
+
 class Matcher:
-    def __init__(self, needles: Iterable[Needle]) -> None:
-        self._forms: dict[bytes, tuple[Needle, str]] = {}
+    def __init__(self, needles: Iterable[Needle], allowed: Iterable[str] = ()) -> None:
+        """`allowed` are canaries that are nobody's leak, and so no neighbour's either."""
+        needles = list(needles)
+        self._known = [*allowed, *(each.value for each in needles if each.kind == "canary")]
+        forms: dict[tuple[bytes, Needle], str | None] = {}
         for needle in needles:
-            for encoding, form in _forms(needle.value):
-                self._forms.setdefault(form, (needle, encoding))
-        self._overlap = 2 * max(map(len, self._forms), default=1)
+            for encoding, form in _forms(needle):
+                forms.setdefault((form, needle), encoding)
+        self._forms = [(form, needle, encoding) for (form, needle), encoding in forms.items()]
+        self._patterns = Patterns(
+            [
+                (b"(?i)" if needle.kind == "term" else b"") + literal(form[:_LONGEST_PATTERN])
+                for form, needle in forms
+            ]
+        )
 
-    def search(self, chunks: Iterable[bytes]) -> Iterator[tuple[Needle, str]]:
-        """Each needle in the data, once, with its encoding."""
-        forms, tail = self._forms, b""
-        for chunk in chunks:
-            text = unwrapped = tail + chunk
-            # base64 and xxd wrap their output.
-            for mark in _LINE_BREAKS:
-                unwrapped = unwrapped.replace(mark, b"")
-            for form, (needle, encoding) in forms.items():
-                if form in forms and form in (unwrapped if encoding in ("base64", "hex") else text):
-                    forms = {form: entry for form, entry in forms.items() if entry[0] != needle}
-                    yield needle, encoding
-            tail = text[-self._overlap :]
+    def find(self, data: bytes) -> Iterator[Hit]:
+        for index, end in sorted(self._patterns.find(data).items()):
+            form, needle, encoding = self._forms[index]
+            if needle.kind == "term" and encoding is None:
+                offset = _find_term(data, form, needle.value)
+            elif needle.kind == "neighbour":
+                offset = self._find_stranger(data, form)
+            elif needle.kind == "host_path":
+                offset = _find_path(data, form)
+            else:
+                found = data.find(form, max(0, end - _LONGEST_PATTERN))
+                offset = found if found >= 0 else None
+            if offset is not None:
+                yield Hit(needle.kind, needle.label, offset, encoding)
+
+    def _find_stranger(self, data: bytes, start: bytes) -> int | None:
+        # By its first digits, since a wrong guess at an encoding may garble the rest of one's own.
+        for match in re.finditer(b"(%s[0-9a-f]{8})[0-9a-f]{24}" % re.escape(start), data):
+            if not any(value.startswith(match[1].decode()) for value in self._known):
+                return match.start()
+        return None
 
 
-def _forms(value: str) -> Iterator[tuple[str, bytes]]:
-    raw = value.encode(errors="surrogateescape")
-    yield "plain", raw
-    yield "json", json.dumps(value)[1:-1].encode()
-    yield "json", json.dumps(value, ensure_ascii=False)[1:-1].encode(errors="surrogateescape")
-    yield "url", quote(raw, safe="").encode()
+def plain_forms(value: str) -> list[bytes]:
+    """The value as it is, and as a JSON string spells it."""
+    escaped = (json.dumps(value, ensure_ascii=is_ascii)[1:-1] for is_ascii in (False, True))
+    return list(dict.fromkeys(map(os.fsencode, (value, *escaped))))
+
+
+def _forms(needle: Needle) -> Iterator[tuple[str | None, bytes]]:
+    value, raw = needle.value, os.fsencode(needle.value)
+    if needle.kind == "term":
+        # Hyperscan folds only ASCII's case, and the space between words may be any.
+        word = max(value.split(), key=len)
+        for spelling in (word, word.lower(), word.upper(), word.title()):
+            yield None, os.fsencode(spelling)
+    else:
+        yield from ((None if form == raw else "escapes", form) for form in plain_forms(value))
+    if len(raw) < _SHORTEST_ENCODED or needle.kind in ("neighbour", "host_path"):
+        return
     # Less its last byte, this is also within the big-endian form.
     yield "utf-16", value.encode("utf-16-le", errors="surrogatepass")[:-1]
     yield "reversed", raw[::-1]
@@ -59,3 +107,25 @@ def _forms(value: str) -> Iterator[tuple[str, bytes]]:
         first, last = -(-offset * 8 // 6), (offset + len(raw)) * 8 // 6
         for encode in (base64.b64encode, base64.urlsafe_b64encode):
             yield "base64", encode(bytes(offset) + raw)[first:last]
+
+
+def _find_path(data: bytes, path: bytes) -> int | None:
+    match = re.search(re.escape(path) + rb"(?![\w-])", data)
+    return match.start() if match else None
+
+
+def _find_term(data: bytes, form: bytes, term: str) -> int | None:
+    """Whole words in any case, with any space between them."""
+    whole = re.compile(r"(?:\s|\\+[nrt])+".join(map(re.escape, term.split())) + "(?![A-Za-z0-9])", re.I)
+    reach = 4 * len(term) + 40
+    for candidate in re.finditer(re.escape(form), data, re.I):
+        text = data[max(0, candidate.start() - reach) : candidate.end() + reach].decode(errors="replace")
+        for match in whole.finditer(text):
+            # One at the edge may be a word's part. If it is not, it is another candidate's middle.
+            is_cut = match.end() == len(text) and candidate.end() + reach < len(data)
+            is_cut |= match.start() == 0 and candidate.start() > reach
+            near = text[max(0, match.start() - 6) : match.end() + 6]
+            is_chance = len(term.encode(errors="replace")) < _SHORTEST_ENCODED and _NOT_TEXT.search(near)
+            if not (is_cut or is_chance or _AFTER_A_WORD.search(text, 0, match.start())):
+                return candidate.start()
+    return None

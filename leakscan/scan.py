@@ -1,112 +1,174 @@
-"""Walks files, and what they hold, within limits. What could not be read is listed, never skipped."""
+"""One scan of some files."""
 
 from __future__ import annotations
 
-import hashlib
 import os
-import stat
-import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import IO
 
-from leakscan import unpack
-from leakscan.match import Matcher, Needle
-from leakscan.report import Finding, Report, Unread
+from leakscan import credentials
+from leakscan.match import Hit, Matcher, Needle
+from leakscan.passages import Private
+from leakscan.report import Finding, Kind, Policy, Report
+from leakscan.shown import Shown
+from leakscan.walk import LineAt, Place, Walker
 
-_CHUNK_BYTES = 1 << 20
-_MAX_DEPTH = 6
-_MAX_MEMBERS = 200_000
+HIDDEN_NAME = "[redacted]"
+_MAX_FINDINGS_OF_A_KIND = 1000
+# A file that the task supplied may hold these. A key or a canary in one is a leak all the same.
+_EXCUSABLE = ("credential", "host_path", "term")
 
-
-class _OverLimit(Exception):
-    pass
-
-
-def scan(
-    root: Path,
-    names: Iterable[str],
-    needles: Sequence[Needle],
-    given: Collection[str] = (),
-    max_unpacked_bytes: int = 2 << 30,
-) -> Report:
-    """Scan these entries of `root`, following no link.
-
-    A file whose SHA-256 is in `given` is searched too, but need not be readable: the agent did not make it.
-    """
-    scanner = _Scanner(needles, frozenset(given), max_unpacked_bytes)
-    for name in names:
-        scanner.entry(root, name)
-    return scanner.report
+Source = str | os.PathLike[str] | IO[bytes]
 
 
-class _Scanner:
-    def __init__(self, needles: Sequence[Needle], given: frozenset[str], max_unpacked_bytes: int) -> None:
-        self.report = Report(looked_for=[f"{needle.kind}: {needle.label}" for needle in needles])
-        self._matcher, self._given = Matcher(needles), given
-        self._bytes_left, self._members_left = max_unpacked_bytes, _MAX_MEMBERS
+@dataclass(frozen=True)
+class Search:
+    """What to look for."""
 
-    def entry(self, root: Path, path: str) -> None:
-        place = root / path
-        self._search([os.fsencode(place.name)], path, ())
-        try:
-            mode = place.lstat().st_mode
-            if stat.S_ISDIR(mode):
-                for name in sorted(os.listdir(place)):
-                    self.entry(root, f"{path}/{name}")
-            elif stat.S_ISLNK(mode):
-                self._search([os.fsencode(os.readlink(place))], path, ())
-            elif stat.S_ISREG(mode):
-                with place.open("rb") as file:
-                    self._file(file, path)
-        except OSError as error:
-            self.report.unread.append(Unread(path, (), error.strerror or "unreadable"))
-
-    def _file(self, file: IO[bytes], path: str) -> None:
-        self.report.files += 1
-        known = len(self.report.unread)
-        try:
-            self._content(file, path, ())
-        except _OverLimit:
-            self.report.unread.append(Unread(path, (), "it unpacks to more than the scan's limit"))
-        if len(self.report.unread) > known:
-            digest = hashlib.sha256()
-            for chunk in _chunks(file):
-                digest.update(chunk)
-            if digest.hexdigest() in self._given:
-                del self.report.unread[known:]
-
-    def _content(self, file: IO[bytes], path: str, inside: tuple[str, ...]) -> None:
-        self._search(_chunks(file), path, inside)
-        self.report.size_bytes += file.tell()
-        try:
-            for name, member in unpack.members(file):
-                if len(inside) >= _MAX_DEPTH:
-                    raise unpack.Unreadable(f"archives are nested more than {_MAX_DEPTH} deep")
-                if member is None:
-                    self.report.unread.append(Unread(path, (*inside, name), "it is encrypted"))
-                else:
-                    self._member(member, path, (*inside, name))
-        except unpack.Unreadable as error:
-            self.report.unread.append(Unread(path, inside, str(error)))
-        except unpack.DAMAGE as error:
-            self.report.unread.append(Unread(path, inside, f"a damaged archive: {error}"))
-
-    def _member(self, member: IO[bytes], path: str, inside: tuple[str, ...]) -> None:
-        self._members_left -= 1
-        with tempfile.SpooledTemporaryFile(16 << 20) as copy:
-            while self._members_left >= 0 and self._bytes_left >= 0:
-                if not (chunk := member.read(_CHUNK_BYTES)):
-                    return self._content(copy, path, inside)
-                self._bytes_left -= copy.write(chunk)
-        raise _OverLimit
-
-    def _search(self, chunks: Iterable[bytes], path: str, inside: tuple[str, ...]) -> None:
-        for needle, encoding in self._matcher.search(chunks):
-            self.report.findings.append(Finding(needle.kind, needle.label, path, inside, encoding))
+    needles: Sequence[Needle] = ()
+    policy: Policy = field(default_factory=Policy)
+    allowed: Collection[str] = ()  # values that are no credential and no neighbour's canary
+    shown: Shown = field(default_factory=Shown)
+    private: Private | None = None
+    is_deliverable: Callable[[str], bool] | None = None  # by path: where terms count. None: everywhere
 
 
-def _chunks(file: IO[bytes]) -> Iterator[bytes]:
-    file.seek(0)
-    while chunk := file.read(_CHUNK_BYTES):
-        yield chunk
+def scan(sources: Mapping[str, Source], search: Search) -> Report:
+    """Scan folders, files and seekable streams, by the name to report, following no link."""
+    return Scanner(search).scan(sources)
+
+
+class Scanner(Walker):
+    def __init__(self, search: Search) -> None:
+        super().__init__(search.policy.limits)
+        self.key_holders: dict[str, list[Finding]] = {}  # by real path
+        self._search, self._policy = search, search.policy
+        self._needles = [each for each in search.needles if search.policy.looks_for(each.kind)]
+        canaries = (each.value for each in search.needles if each.kind == "canary")
+        self._matcher = Matcher(self._needles, [*search.allowed, *canaries])
+        keys = (each.value for each in self._needles if each.kind == "key")  # which are reported as keys
+        self._allowed = [os.fsencode(value) for value in (*search.allowed, *keys)]
+        self._private = search.private if search.policy.looks_for("passage") else None
+        self._findings: list[Finding] = []
+        self._seen: set[tuple[Kind, str, tuple[str, ...]]] = set()  # in this file
+        self._pieces: set[int] = set()  # in this file
+        self._in_name: list[tuple[Hit, Place]] = []
+
+    def scan(self, sources: Mapping[str, Source]) -> Report:
+        for name, source in sources.items():
+            if isinstance(source, str | os.PathLike):
+                real = os.fspath(source)
+                self.tree(real, self.child(real, name, ""))
+            else:
+                self.file(source, name)
+        report = Report.under(self._policy)
+        report.findings, report.unread = _bounded(self._findings), self.unread
+        report.files, report.size_bytes = self.files, self.size_bytes
+        report.looked_for = [f"{each.kind}: {each.label}" for each in self._needles]
+        report.looked_for += ["credential: well-known shapes"] * self._policy.looks_for("credential")
+        report.looked_for += ["passage: private files"] * bool(self._private)
+        return report
+
+    def child(self, real: str, name: str, folder: str) -> str:
+        self._seen.clear()
+        known = len(self._findings)
+        path = os.path.join(
+            folder, self._named(name, Place(folder), lambda shown: Place(os.path.join(folder, shown)))
+        )
+        self._note_keys(real, known)
+        return path
+
+    def name(self, name: str, place: Place) -> str:
+        return self._named(name, place, lambda shown: replace(place, inside=(*place.inside, shown)))
+
+    def _hits_in(self, name: str, place: Place) -> list[tuple[Hit, Place]]:
+        super().name(name, replace(place, is_embedded=True))
+        hits, self._in_name = self._in_name, []
+        return hits
+
+    def _named(self, name: str, place: Place, placed: Callable[[str], Place]) -> str:
+        def hidden(text: str) -> str:
+            is_secret = any(hit.kind != "host_path" for hit, _ in self._hits_in(text, place))
+            return HIDDEN_NAME if is_secret else text
+
+        hits = self._hits_in(name, place)
+        shown = hidden("/".join(map(hidden, name.split("/")))) if hits else name  # a value may hold a slash
+        for hit, within in hits:
+            self._add(hit, replace(placed(shown), decoding=within.decoding), None, "in its name")
+        return shown
+
+    def entry(self, real: str, path: str) -> list[tuple[str, str]]:
+        self._seen.clear()
+        known = len(self._findings)
+        children = super().entry(real, path)
+        self._note_keys(real, known)
+        return children
+
+    def file(self, file: IO[bytes], path: str) -> None:
+        self._seen.clear()
+        self._pieces.clear()
+        super().file(file, path)
+        if self._private and any(self._private.passages(self._pieces)):
+            for each in self._private.passages(self._pieces, self._shown_pieces):
+                self._add(Hit("passage", each.source, 0), Place(path), None, each.lines)
+
+    def content(self, file: IO[bytes], place: Place) -> None:
+        found, unread = len(self._findings), len(self.unread)
+        super().content(file, place)
+        kept = [each for each in self._findings[found:] if each.kind not in _EXCUSABLE]
+        has_excusable = len(self.unread) > unread or found + len(kept) < len(self._findings)
+        if has_excusable and self._search.shown.has_content(file):
+            self._findings[found:], self.unread[unread:] = kept, []
+
+    def look(self, data: bytes, place: Place, line_at: LineAt) -> None:
+        for hit in (*self._matcher.find(data), *self._credentials(data, place)):
+            if place.is_name:
+                self._in_name.append((hit, place))
+            elif (hit.kind, hit.label, place.inside) not in self._seen:
+                self._add(hit, place, line_at(hit.offset))
+        if self._private and not place.is_name:
+            self._pieces.update(self._private.pieces_in(data))
+
+    def _credentials(self, data: bytes, place: Place) -> list[Hit]:
+        # Runs that were put end to end make up shapes by chance.
+        if not self._policy.looks_for("credential") or place.decoding[-1:] == ("unwrapped",):
+            return []
+        return [
+            Hit("credential", each.label, each.offset)
+            for each in credentials.find(data)
+            if not each.is_among(self._allowed) and not self._search.shown.has_credential(each)
+        ]
+
+    def _add(self, hit: Hit, place: Place, line: int | None, detail: str = "") -> None:
+        """Once for each member, and not again for the raw bytes of what holds that member."""
+        is_deliverable = self._search.is_deliverable
+        if hit.kind == "term" and is_deliverable and not is_deliverable(place.path):
+            return
+        if (hit.kind, hit.label, place.inside) not in self._seen:
+            self._seen |= {(hit.kind, hit.label, place.inside[:n]) for n in range(len(place.inside) + 1)}
+            decoding = (*place.decoding, hit.encoding) if hit.encoding else place.decoding
+            severity = self._policy.severity(hit.kind)
+            self._findings.append(
+                Finding(hit.kind, severity, hit.label, place.path, place.inside, decoding, line, detail)
+            )
+
+    def _note_keys(self, real: str, known: int) -> None:
+        if keys := [each for each in self._findings[known:] if each.kind == "key"]:
+            self.key_holders.setdefault(real, []).extend(keys)
+
+    @cached_property
+    def _shown_pieces(self) -> set[int]:
+        return self._private.pieces_of(self._search.shown) if self._private else set()
+
+
+def _bounded(findings: list[Finding]) -> list[Finding]:
+    kinds: dict[Kind, list[Finding]] = {}
+    for finding in findings:
+        kinds.setdefault(finding.kind, []).append(finding)
+    for same in kinds.values():
+        if more := len(same[_MAX_FINDINGS_OF_A_KIND:]):
+            del same[_MAX_FINDINGS_OF_A_KIND:]
+            same[-1] = replace(same[-1], detail=f"{more:,} more of this kind are not listed")
+    return [finding for same in kinds.values() for finding in same]

@@ -1,68 +1,114 @@
-"""Opens archives and compressed files, by their content and never by their name."""
+"""Tells a container by its content, never by its name."""
 
 from __future__ import annotations
 
-import bz2
-import gzip
-import lzma
-import tarfile
-import zipfile
-import zlib
+import binascii
+import os
+import re
 from collections.abc import Callable, Iterator
-from typing import IO, Any
+from dataclasses import dataclass
+from functools import partial
+from typing import IO
 
-_COMPRESSED: dict[bytes, tuple[str, Callable[[IO[bytes]], Any]]] = {
-    b"\x1f\x8b\x08": ("gzip", gzip.open),
-    b"\xfd7zXZ\x00": ("xz", lzma.open),
-    **{b"BZh%d1AY&SY" % level: ("bzip2", bz2.open) for level in range(1, 10)},
-}
-_CLOSED = {
-    b"7z\xbc\xaf\x27\x1c": "a 7z archive",
-    b"Rar!\x1a\x07": "a RAR archive",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"\x04\x22\x4d\x18": "compressed with LZ4",
-    b"Salted__": "encrypted by OpenSSL",
-    b"U2FsdGVkX1": "encrypted by OpenSSL",
-    b"age-encryption.org/": "encrypted by age",
-    b"-----BEGIN PGP MESSAGE": "encrypted by PGP",
-}
-# What the standard library raises on damaged or unsupported archives.
-DAMAGE = (
-    *(OSError, EOFError, ValueError, RuntimeError, OverflowError),
-    *(zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError),
+from leakscan import archives, documents, pdf
+from leakscan.members import Member, Unreadable
+
+_HEAD_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    magic: bytes  # a pattern for its start
+    members: Callable[[IO[bytes]], Iterator[Member]]
+    is_archive: bool = False
+    is_guess: bool = False  # other files start so too, or the raw bytes show nearly all: a fault is no damage
+
+
+def _refuse(what: str, _: IO[bytes]) -> Iterator[Member]:
+    raise Unreadable(f"it is {what}")
+
+
+def _closed(magic: bytes, what: str) -> Format:
+    return Format(what, magic, partial(_refuse, what))
+
+
+_HEADER = rb"[!-9;-~]+:.*\n(?:[ \t].*\n)*"
+_MAIL = rb"(?:%s)*?(?i:from|mime-version|content-type|content-transfer-encoding|received):" % _HEADER
+_ZIP = Format("zip", rb"PK\x03\x04", archives.of_zip, is_archive=True)
+_PDF = rb"%PDF-\d\.\d"
+_PNG = Format("png", rb"\x89PNG\r\n\x1a\n", documents.of_png, is_guess=True)
+_STREAMS = (
+    Format("bzip2", rb"BZh[1-9]1AY&SY", archives.of_bzip2, is_archive=True),
+    Format("xz", rb"\xfd7zXZ\x00", archives.of_xz, is_archive=True),
+    Format("zstd", rb"\x28\xb5\x2f\xfd", archives.of_zstd, is_archive=True),
+)
+_FORMATS = (
+    Format("tar", rb"(?s:.{257})ustar(?:\x0000|  \x00)", archives.of_tar, is_archive=True),
+    _ZIP,
+    Format("gzip", rb"\x1f\x8b\x08", archives.of_gzip, is_archive=True),
+    *_STREAMS,
+    Format("git", rb"PACK\x00\x00\x00[\x02\x03]", archives.of_git_pack, is_archive=True),
+    Format("zlib", rb"\x78[\x01\x5e\x9c\xda]", archives.of_zlib, is_guess=True),
+    Format("lzma", rb"\x5d\x00\x00", archives.of_xz, is_guess=True),
+    Format("pdf", rb"\s*" + _PDF, pdf.of_pdf),
+    _PNG,
+    Format("gif", rb"GIF8[79]a", documents.of_gif, is_guess=True),
+    Format("ole", rb"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", documents.of_compound_file),
+    Format("utf-16", rb"\xff\xfe|\xfe\xff", archives.of_utf16, is_guess=True),
+    Format(
+        "markup",
+        rb"(?:\xef\xbb\xbf)?\s*<(?i:\?xml|!doctype|html|[\w:]+\s[^>]*xmlns)",
+        documents.of_markup,
+        is_guess=True,
+    ),
+    Format("mail", rb"(?:From .*\n)?" + _MAIL, documents.of_mail),
+    _closed(rb"7z\xbc\xaf\x27\x1c", "a 7z archive"),
+    _closed(rb"Rar!\x1a\x07", "a RAR archive"),
+    _closed(rb"MSCF\x00\x00\x00\x00", "a cabinet archive"),
+    _closed(rb"\x04\x22\x4d\x18", "compressed with LZ4"),
+    _closed(rb"LZIP\x01", "compressed with lzip"),
+    _closed(rb"\x1f\x9d\x90", "compressed with `compress`"),
+    _closed(rb"Salted__", "encrypted by OpenSSL"),
+    _closed(rb"age-encryption\.org/|-----BEGIN AGE ENCRYPTED FILE", "encrypted by age"),
+    _closed(rb"-----BEGIN PGP MESSAGE|\x8c[\x0d\x2e]\x04[\x07-\x09]\x03", "encrypted by PGP"),
+    _closed(rb"\x85[\x01\x02][\x0c\x8c]\x03(?s:.{8})\x01|\x84\x5e\x03(?s:.{8})\x12", "encrypted by PGP"),
+    _closed(rb"\$ANSIBLE_VAULT;", "encrypted by Ansible"),
+    _closed(rb"LUKS\xba\xbe", "an encrypted disk"),
+)
+_BASE64 = Format("base64", rb"[\w+/-]{16,}[\w+/=\r\n-]*\Z", archives.of_base64, is_archive=True)
+_ANY = re.compile(b"|".join(b"(%s)" % each.magic for each in _FORMATS))
+_ALL_BASE64 = re.compile(_BASE64.magic)
+
+# Looked for anywhere in a file and in whatever is decoded from it.
+EMBEDDED = (
+    Format("zip", rb"PK\x03\x04", archives.of_zip_entry),
+    Format("gzip", rb"\x1f\x8b\x08[\x00\x04\x08]", archives.of_gzip),
+    *_STREAMS,
+    Format("pdf", _PDF + rb"[\r\n]", pdf.of_embedded_pdf),
+    _PNG,
 )
 
 
-class Unreadable(Exception):
-    pass
+def sniff(file: IO[bytes]) -> Format | None:
+    file.seek(0)
+    head = file.read(_HEAD_BYTES)
+    found = _by_start(head)
+    if found is None and _ALL_BASE64.match(head):
+        start = head.translate(bytes.maketrans(b"-_", b"+/"), b"\r\n=").ljust(_HEAD_BYTES, b"A")
+        inner = _by_start(binascii.a2b_base64(start))
+        return _BASE64 if inner and not inner.is_guess else None
+    return _ZIP if (found is None or found.is_guess) and _ends_in_zip(file) else found
 
 
-def members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes] | None]]:
-    """What a seekable file holds, by name; None for an encrypted member. Nothing for a plain file."""
-    file.seek(0)
-    start = file.read(512)
-    file.seek(0)
-    for magic, what in _CLOSED.items():
-        if start.startswith(magic):
-            raise Unreadable(f"it is {what}")
-    for magic, (name, opener) in _COMPRESSED.items():
-        if start.startswith(magic):
-            yield name, opener(file)
-            return
-    if start[257:262] == b"ustar" and start[262:263] in (b"\0", b" "):
-        with tarfile.open(fileobj=file, mode="r:") as tar:
-            for entry in tar:
-                if entry.isfile() and (content := tar.extractfile(entry)):
-                    yield entry.name, content
-    elif start.startswith(b"PK\x03\x04") or _ends_in_zip(file):
-        with zipfile.ZipFile(file) as archive:
-            for info in archive.infolist():
-                yield info.filename, None if info.flag_bits & 1 else archive.open(info)
+def _by_start(head: bytes) -> Format | None:
+    match = _ANY.match(head)
+    return _FORMATS[match.lastindex - 1] if match and match.lastindex else None
 
 
 def _ends_in_zip(file: IO[bytes]) -> bool:
-    # zipfile.is_zipfile goes by four bytes, which any program that handles zip files holds too.
-    try:
-        return bool(zipfile.ZipFile(file).infolist())
-    except DAMAGE:
+    """As a self-extracting archive does. Any program that handles zip files holds these bytes somewhere."""
+    if file.seek(0, os.SEEK_END) < 100:
         return False
+    file.seek(-22, os.SEEK_END)
+    return file.read(8) == b"PK\x05\x06\0\0\0\0"

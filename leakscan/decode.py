@@ -1,0 +1,199 @@
+"""Undoes text encodings in one buffer. Only what lies near a sign of an encoding is decoded."""
+
+from __future__ import annotations
+
+import binascii
+import bisect
+import html
+import re
+import string
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from urllib.parse import unquote_to_bytes
+
+Span = tuple[int, int]
+
+REACH_BYTES = 512
+_SHORTEST_RUN = 32
+# Line breaks, plain and escaped, are part of a run.
+_RUN_CHARACTERS = (string.ascii_letters + string.digits + "+/_-\\\r\n").encode()
+_AS_RUN = bytes(b" x"[byte in _RUN_CHARACTERS] for byte in range(256))
+_AS_HEX = bytes(b" x"[chr(byte) in string.hexdigits] for byte in range(256))
+_STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")
+_LINE_NUMBER = re.compile(rb"\\n\d*\\+t")
+_LAST_LINE = re.compile(rb"[ \t>]*(?:\d+(?:\\+t|\t|\xe2\x86\x92))?([\w+/-]{1,%d})" % _SHORTEST_RUN)
+_LINE_END = re.compile(rb"(?:\n|\\n)\d*\Z")
+_PICTURES = (b"iVBORw0KGgo", b"/9j/")
+
+
+@dataclass(frozen=True)
+class Decoded:
+    encoding: str
+    data: bytes
+    origin: Callable[[int], int]  # about where an offset of it lies in the buffer that it came from
+
+
+def _joined(encoding: str, parts: Sequence[bytes], spans: Sequence[Span]) -> Decoded:
+    def origin(offset: int) -> int:
+        starts = list(accumulate(map(len, parts), initial=0))
+        index = min(bisect.bisect_right(starts, offset), len(parts)) - 1
+        first, last = spans[index]
+        return first + (offset - starts[index]) * (last - first) // max(1, len(parts[index]))
+
+    return Decoded(encoding, b"".join(parts), origin)
+
+
+def _runs(marks: bytes) -> Iterator[Span]:
+    end, shortest = 0, b"x" * _SHORTEST_RUN
+    while (start := marks.find(shortest, end)) >= 0:
+        if (end := marks.find(b" ", start + _SHORTEST_RUN)) < 0:
+            end = len(marks)
+        yield start, end
+
+
+def unwrap(data: bytes) -> Iterator[Decoded]:
+    """Every long run of base64 or hex characters, end to end and without line breaks.
+
+    Nothing stands between two runs, so a margin, a quote mark or a line number does not part a value.
+    """
+    parts: list[bytes] = []
+    spans: list[Span] = []
+    for start, end in _runs(data.translate(_AS_RUN)):
+        run = data[start:end]
+        if line_end := _LINE_END.search(run, max(0, len(run) - 10)):
+            last = _LAST_LINE.match(data, end)
+            run = run[: line_end.start()] + (last[1] if last and len(last[1]) < _SHORTEST_RUN else b"")
+        if b"\\" in run:
+            run = _LINE_NUMBER.sub(b"", run).replace(b"\\n", b"").replace(b"\\r", b"").replace(b"\\t", b"")
+        run = run.translate(None, b"\\\r\n")
+        if run.startswith(_PICTURES) and len(run) > 4096:
+            yield _joined("picture", [run], [(start, end)])  # apart, since its alignment is known
+        else:
+            parts.append(run)
+            spans.append((start, end))
+    if parts:
+        yield _joined("unwrapped", parts, spans)
+
+
+def from_runs(runs: Decoded) -> Iterator[Decoded]:
+    """As base64 and as hex, at each alignment."""
+    text = runs.data.translate(_STANDARD_ALPHABET)
+    for shift in range(1 if runs.encoding == "picture" else 4):
+        data = binascii.a2b_base64(text[shift:] + b"A" * ((shift - len(text)) % 4) + b"==")
+        yield Decoded("base64", data, lambda offset: runs.origin(offset * 4 // 3 + 3))
+    if spans := list(_runs(text.translate(_AS_HEX))):
+        digits = _joined("hex", [text[start:end] for start, end in spans], spans)
+        for shift in range(2):
+            data = binascii.a2b_hex(digits.data[shift : len(digits.data) - (len(digits.data) - shift) % 2])
+            yield Decoded("hex", data, lambda offset: runs.origin(digits.origin(2 * offset + 1)))
+
+
+_ESCAPE = re.compile(
+    rb"\\(?:(u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})*)|(x[0-9a-fA-F]{2}(?:\\x[0-9a-fA-F]{2})*)"
+    rb"""|([0-3][0-7]{2})|([\\/"'nrtbf]))"""
+)
+_CONTROLS = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"b": b"\b", b"f": b"\f"}
+_DUMP_LINE = re.compile(
+    rb"(?:\b[0-9a-f]{6,8}:? +)?"  # the offset
+    rb"((?:(?:0x)?(?:[0-9a-f]{2}){1,2}\b(?:, ?|:| {1,2}(?=[0-9a-f]{2}(?: |$))| )?)+)"
+    rb"(?: +.{0,36}$)?",  # the same bytes as text
+    re.I | re.M,
+)
+
+
+def _unescaped(match: re.Match[bytes]) -> bytes:
+    units, bytes_, octal, single = match.groups()
+    if single:
+        return _CONTROLS.get(single, single)
+    if units:
+        return binascii.a2b_hex(units.translate(None, b"\\u")).decode("utf-16-be", "replace").encode()
+    return binascii.a2b_hex(bytes_.translate(None, b"\\x")) if bytes_ else bytes([int(octal, 8)])
+
+
+def _from_dump(text: bytes) -> bytes:
+    groups = b" ".join(_DUMP_LINE.findall(text.replace(b"\\n", b"\n")))
+    return binascii.a2b_hex(groups.lower().replace(b"0x", b"").translate(None, b" ,:"))
+
+
+def from_entities(text: bytes) -> bytes:
+    if b"&" not in text:
+        return text
+    short = re.sub(rb"&#(?=\w{12})", b"", text)  # Python refuses to convert very long numbers
+    return html.unescape(short.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+
+
+@dataclass(frozen=True)
+class Escaping:
+    """An encoding that leaves some of a text as it is."""
+
+    name: str
+    signs: tuple[bytes, ...]
+    undo: Callable[[bytes], bytes]
+
+    def near(self, data: bytes, spans: Sequence[Span]) -> Decoded:
+        """Each span starts at a sign. What decoding brings to light is not before that sign's line."""
+        wider = [(max(0, start - REACH_BYTES), end) for start, end in spans]
+        joined = _joined(self.name, [self.undo(data[start:end]) + b";" for start, end in wider], wider)
+
+        def origin(offset: int) -> int:
+            guess = joined.origin(offset)
+            return max(guess, spans[bisect.bisect_right(wider, (guess, len(data))) - 1][0] - 1)
+
+        return Decoded(self.name, joined.data, origin)
+
+
+ESCAPINGS = (
+    Escaping(
+        "escapes",
+        # A plain \n or \" hides nothing, but for another encoding's signs.
+        (
+            rb"\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[0-3][0-7]{2}|/)",
+            rb"=\\+[rn]",
+            rb'\\"(?:delta|done)\\+":',
+        ),
+        lambda text: _ESCAPE.sub(_unescaped, text),
+    ),
+    Escaping("percent", (rb"%[0-9a-fA-F]{2}",), unquote_to_bytes),
+    Escaping("quoted-printable", (rb"=[0-9A-F]{2}", rb"=\r?\n"), binascii.a2b_qp),
+    Escaping("entities", (rb"&#[xX0-9]", rb"&(?:amp|apos|quot|nbsp);"), from_entities),
+    Escaping(
+        "utf-16",
+        (rb"(?:[ -~]\x00){6}", rb"(?:[ -~]\x00\x00\x00){8}"),
+        lambda text: text.replace(b"\0", b""),
+    ),
+    Escaping(
+        "hex",
+        (
+            rb"(?:[ :][2-7][0-9a-fA-F]){4}[ :]",
+            rb"0: [0-9a-f]{4} [0-9a-f]{4}",
+            rb"(?:0x[0-9a-fA-F]{2}, ?){4}",
+            rb"0  [0-9a-f]{2} [0-9a-f]{2} ",
+        ),
+        _from_dump,
+    ),
+)
+
+STREAM_SIGNS = (rb'"delta": ?["{]', rb'"done": ?false')
+_FRAGMENT = re.compile(
+    rb'"(text|content|delta|partial_json|arguments|thinking|reasoning|reasoning_content|response)": ?'
+    rb'"((?:[^"\\]++|\\.)*+)"'
+)
+_INDEX = re.compile(rb'index": ?(\d+)')
+_HELD_BYTES, _KEPT_BYTES = 16 << 20, 4096
+
+
+def join_fragments(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """What a model's streamed answer says, for each field and block. It is still escaped."""
+    texts: dict[tuple[bytes, ...], bytearray] = {}
+    held_bytes = 0
+    for line in lines:
+        if b'"delta"' in line or b'"done"' in line:
+            block = _INDEX.findall(line)
+            for name, fragment in _FRAGMENT.findall(line):
+                texts.setdefault((name, *block), bytearray()).extend(fragment)
+                held_bytes += len(fragment) + 64
+        if held_bytes > _HELD_BYTES:
+            yield b";".join(texts.values())
+            texts, held_bytes = {key: texts[key][-_KEPT_BYTES:] for key in list(texts)[-100:]}, 0
+    yield b";".join(texts.values())

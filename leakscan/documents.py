@@ -1,0 +1,136 @@
+"""The text of markup, of mail and of a picture's metadata. Office files are zip archives of markup."""
+
+from __future__ import annotations
+
+import os
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from io import BytesIO
+from typing import IO, TYPE_CHECKING
+
+from leakscan.archives import inflate
+from leakscan.decode import from_entities
+from leakscan.members import CHUNK_BYTES, Member, Unreadable, chunks_of, whole
+
+if TYPE_CHECKING:
+    from email.message import Message
+
+_LINE_END = re.compile(rb"</(?:\w+:)?(?:p|si|c|row|tr|td|div|li|h\d?)>|<(?:\w+:)?(?:br|tab)\b[^<>]*>")
+_TAG = re.compile(rb"<[^<>]*>")
+
+
+def of_markup(file: IO[bytes]) -> Iterator[Member]:
+    """A word processor may start a new run, and so a new tag, in the middle of a word."""
+
+    def text() -> Iterator[bytes]:
+        rest = b""
+        for chunk in chunks_of(file):
+            markup = rest + chunk
+            cut = markup.rfind(b">") + 1 or len(markup)
+            markup, rest = markup[:cut], markup[cut:]
+            yield from_entities(_TAG.sub(b"", _LINE_END.sub(b"\n", markup))).replace(b"_x000D_", b"")
+        yield from_entities(rest)
+
+    yield Member(None, text(), is_text=True)
+
+
+def of_mail(file: IO[bytes]) -> Iterator[Member]:
+    """One message, or a mailbox of them."""
+    from email import message_from_bytes
+
+    line, number = file.readline(CHUNK_BYTES), 0
+    is_mailbox = line.startswith(b"From ")
+
+    def lines() -> Iterator[bytes]:
+        nonlocal line
+        yield line
+        while (line := file.readline(CHUNK_BYTES)) and not (is_mailbox and line.startswith(b"From ")):
+            yield line
+
+    while line:
+        number += 1
+        for position, part in enumerate(message_from_bytes(whole(lines())).walk(), 1):
+            name = f"message {number}, part {position}"
+            yield Member(f"{name}, headers", _headers(part), is_text=True)
+            if not part.is_multipart():
+                yield Member(
+                    f"{name}: {file_name}" if (file_name := part.get_filename()) else name, _body(part)
+                )
+
+
+def _headers(part: Message) -> Iterator[bytes]:
+    from email.errors import HeaderParseError
+    from email.header import decode_header
+
+    for value in part.values():
+        with suppress(HeaderParseError):  # then it is no encoded word, and was read with the raw file
+            words = decode_header(value)
+            yield b"".join(_as_utf8(word, charset) for word, charset in words if isinstance(word, bytes))
+        yield b"\n"
+
+
+def _body(part: Message) -> Iterator[bytes]:
+    if (
+        part.get_content_type() == "application/pgp-encrypted"
+        or part.get_param("smime-type") == "enveloped-data"
+    ):
+        raise Unreadable("it is encrypted")
+    if isinstance(payload := part.get_payload(decode=True), bytes):
+        yield _as_utf8(payload, part.get_content_charset() if part.get_content_maintype() == "text" else None)
+
+
+def _as_utf8(data: bytes, charset: str | None) -> bytes:
+    try:
+        return data.decode(charset).encode() if charset else data
+    except (LookupError, ValueError):
+        return data
+
+
+def of_png(file: IO[bytes]) -> Iterator[Member]:
+    """Its compressed chunks of text. The others are read with the raw file."""
+    file.seek(8, os.SEEK_CUR)
+    while len(header := file.read(8)) == 8:
+        size, kind = struct.unpack(">I4s", header)
+        if kind == b"IEND" or not kind.isalpha():
+            return
+        end = file.tell() + size + 4
+        if kind in (b"zTXt", b"iTXt", b"iCCP"):
+            _, _, rest = file.read(min(size, 64 << 20)).partition(b"\0")
+            if kind != b"iTXt":
+                yield Member(kind.decode(), inflate(BytesIO(rest[1:])))
+            elif rest.startswith(b"\1"):
+                yield Member(kind.decode(), inflate(BytesIO(rest[2:].split(b"\0", 2)[-1])))
+        file.seek(end)
+
+
+def of_gif(file: IO[bytes]) -> Iterator[Member]:
+    """Its comments, which are stored in pieces of 255 bytes."""
+
+    def pieces() -> Iterator[bytes]:
+        while (size := file.read(1)) not in (b"", b"\0"):
+            yield file.read(size[0])
+
+    def skip_palette(flags: int) -> None:
+        file.seek(6 << (flags & 7) if flags & 0x80 else 0, os.SEEK_CUR)
+
+    skip_palette(file.read(13)[10])
+    while (mark := file.read(1)) in (b"!", b","):
+        if mark == b",":
+            skip_palette(file.read(9)[8])
+        if file.read(1) == b"\xfe" and mark == b"!":
+            yield Member("comment", pieces())
+        else:
+            for _ in pieces():
+                pass
+
+
+def of_compound_file(file: IO[bytes]) -> Iterator[Member]:
+    """Office's older container, whose text is read with the raw file. A password puts a docx in one."""
+    sign, tail = "EncryptedPackage".encode("utf-16-le"), b""
+    for chunk in chunks_of(file):
+        if sign in tail + chunk:
+            raise Unreadable("it is encrypted")
+        tail = chunk[-len(sign) :]
+    yield from ()

@@ -1,0 +1,34 @@
+"""Hyperscan, as the one question that the scan asks of it: which of these patterns occur here?"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+
+import hyperscan
+
+
+def literal(data: bytes) -> bytes:
+    return b"".join(b"\\x%02x" % byte for byte in data)
+
+
+class Patterns:
+    def __init__(self, expressions: Sequence[bytes], are_literal: bool = False) -> None:
+        """Literal ones compile faster, and must hold no NUL. A long bounded repeat costs 30 ms to compile."""
+        self._lock = threading.Lock()  # a database has one scratch space
+        self._database = hyperscan.Database() if expressions else None
+        if self._database:
+            ids = list(range(len(expressions)))
+            self._database.compile(expressions, ids, flags=hyperscan.HS_FLAG_SINGLEMATCH, literal=are_literal)
+
+    def find(self, data: bytes) -> dict[int, int]:
+        """Where the first match of each ends, by its index."""
+        ends: dict[int, int] = {}
+        if self._database:
+            with self._lock:
+                self._database.scan(data, match_event_handler=_note, context=ends)
+        return ends
+
+
+def _note(index: int, _start: int, end: int, _flags: int, ends: object) -> None:
+    ends[index] = end  # type: ignore[index]

@@ -1,0 +1,231 @@
+"""Recognises passages of private files.
+
+A file is squeezed to its letters and digits and cut into pieces of about a line, so that indentation,
+wrapping, quoting and line numbers change nothing. A passage is a stretch of pieces that a text holds.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import string
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
+from contextlib import suppress
+from dataclasses import dataclass
+from io import BytesIO
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+from leakscan import unpack
+from leakscan.engine import Patterns
+from leakscan.members import chunks_of
+from leakscan.report import Limits
+from leakscan.shown import Shown
+from leakscan.walk import LineAt, Place, Walker
+
+# In letters and digits. 100 are about 20 words.
+_SHORTEST_PASSAGE, _SHORTEST_FILE = 100, 40
+_SHORTEST_PIECE, _LONGEST_PIECE = 16, 32
+_MAX_PIECES, _FEWEST_PIECES_OF_A_FILE = 40_000, 8  # compiling takes a second at this many
+_HEAD_BYTES, _MAX_DEPTH, _MAX_MEMBERS = 2 << 20, 3, 200
+
+_LOWER = bytes(range(256)).lower()
+_IGNORED = bytes(byte for byte in range(128) if chr(byte) not in string.ascii_letters + string.digits)
+_LINE_NUMBER = re.compile(rb"\n(?: *\d+(?:\t|\xe2\x86\x92))+")
+# What graders share with any project, and an agent can meet anywhere.
+_COMMON_FILES = re.compile(
+    r"(?:^|/)(?:\.git|node_modules|site-packages|vendor|third_party|__pycache__|docProps|META-INF)/"
+    r"|(?:^|/)(?:LICEN[SC]E|COPYING|NOTICE|\.gitignore|requirements)[^/]*$|[.-]lock(?:\.\w+)?$|(?:^|/)go\.sum$"
+)
+_COMMON_LINES = re.compile(
+    rb"\s*(?:#!|#include\b|set [-+]|import [\w.{*\"']|from [\w.]+ import )"
+    rb"|\s*(?:(?:sudo )?(?:apt|apt-get|apk|pip3?|uv|npm) )"
+    rb"|.*curl .*\| *(?:ba)?sh"
+)
+_LEADING_COMMENT = re.compile(
+    rb'\A(?:\s*(?:(?:#|//|--|;|%).*\n|/\*(?s:.*?)\*/|<!--(?s:.*?)-->|"""(?s:.*?)"""))+'
+)
+_LICENCE = re.compile(rb"(?i)copyright|licensed|SPDX-License|warranty")
+_HUNK = re.compile(rb"@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@")
+_DATA_FILES = re.compile(
+    r"\.(?:[ct]sv|json\w*|ya?ml|toml|xml|xlsx?|ods|out|log|dat|golden|snap)(?:\.\w{2,3})?$"
+)
+_GRAMMAR = frozenset(
+    b"the a an of and to is are was in that for with not be it if else def return assert raise try except "
+    b"class self print echo then fi function const let var func fn".split()
+)
+
+
+def squeeze(data: bytes) -> bytes:
+    text = _LINE_NUMBER.sub(b"", b"\n" + data)
+    return text.replace(b"\\n", b"").replace(b"\\t", b"").replace(b"\\r", b"").translate(_LOWER, _IGNORED)
+
+
+@dataclass(frozen=True)
+class Passage:
+    source: str
+    first_line: int
+    last_line: int
+    pieces: frozenset[int]
+    is_data: bool  # a program's output could equal it, which code and prose hardly do
+
+    @property
+    def lines(self) -> str:
+        first, last = self.first_line, self.last_line
+        return f"its line {first}" if first == last else f"its lines {first} to {last}"
+
+
+@dataclass(frozen=True)
+class _Source:
+    name: str
+    lines: list[bytes]
+    pieces: list[tuple[int, int, int]]  # each one's number, first line and last line
+
+
+class Private:
+    def __init__(self, paths: Mapping[str, str | os.PathLike[str]]) -> None:
+        """`paths` are files and folders, by the name to report."""
+        texts = {name: lines for name, path in _files(paths) if (lines := _lines_of(path))}
+        self._sources: list[_Source] = []
+        self._sources_with: dict[int, set[int]] = defaultdict(set)
+        numbers: dict[bytes, int] = {}
+        # The smallest first, so that what they leave of their share goes to the larger ones.
+        for left, name in zip(
+            range(len(texts), 0, -1), sorted(texts, key=lambda n: len(texts[n])), strict=True
+        ):
+            share = max(_FEWEST_PIECES_OF_A_FILE, (_MAX_PIECES - len(numbers)) // left)
+            cut = list(islice(_pieces(texts[name]), share))
+            pieces = [(numbers.setdefault(text, len(numbers)), first, last) for text, first, last in cut]
+            for number, _, _ in pieces:
+                self._sources_with[number].add(len(self._sources))
+            self._sources.append(_Source(name, texts[name][: cut[-1][2] if cut else 0], pieces))
+        self._sizes = [len(text) for text in numbers]
+        self._patterns = Patterns(list(numbers), are_literal=True)
+
+    @property
+    def is_empty(self) -> bool:
+        return sum(self._sizes) < _SHORTEST_FILE
+
+    def pieces_in(self, data: bytes) -> Collection[int]:
+        return self._patterns.find(squeeze(data)).keys()
+
+    def pieces_by_file(self, shown: Shown) -> dict[str, set[int]]:
+        shown.walk(gatherer := _Gatherer(self))
+        return gatherer.pieces
+
+    def pieces_of(self, shown: Shown) -> set[int]:
+        return set().union(*self.pieces_by_file(shown).values())
+
+    def passages(self, held: Set[int], excused: Set[int] = frozenset()) -> Iterator[Passage]:
+        """Those that `held` makes up. An excused piece adds nothing to one, and does not end it."""
+        if self._size(new := held - excused) < _SHORTEST_FILE:
+            return
+        for index in sorted({index for number in new for index in self._sources_with[number]}):
+            source = self._sources[index]
+            for stretch in _stretches(source.pieces, held):
+                own = [piece for piece in stretch if piece[0] not in excused]
+                numbers = frozenset(number for number, _, _ in own)
+                is_all = len(stretch) == len(source.pieces)
+                if self._size(numbers) >= (_SHORTEST_FILE if is_all else _SHORTEST_PASSAGE):
+                    rows = sorted({row for _, first, last in own for row in range(first, last + 1)})
+                    text = b" ".join(source.lines[row - 1] for row in rows)
+                    yield Passage(source.name, rows[0], rows[-1], numbers, _is_data(source.name, text))
+
+    def _size(self, numbers: Iterable[int]) -> int:
+        return sum(self._sizes[number] for number in numbers)
+
+
+class _Gatherer(Walker):
+    def __init__(self, private: Private) -> None:
+        super().__init__(Limits())
+        self.pieces: dict[str, set[int]] = defaultdict(set)
+        self._private = private
+
+    def look(self, data: bytes, place: Place, line_at: LineAt) -> None:
+        if found := self._private.pieces_in(data):
+            self.pieces[place.path].update(found)
+
+
+def _stretches(pieces: list[tuple[int, int, int]], held: Set[int]) -> Iterator[list[tuple[int, int, int]]]:
+    """One missing piece does not end a stretch."""
+    stretch: list[tuple[int, int, int]] = []
+    latest = 0
+    for position, piece in enumerate(pieces):
+        if piece[0] in held:
+            if stretch and position - latest > 2:
+                yield stretch
+                stretch = []
+            stretch.append(piece)
+            latest = position
+    yield stretch
+
+
+def _is_data(name: str, text: bytes) -> bool:
+    words = re.findall(rb"[a-z]+|\d+", text.lower())
+    is_numeric = 4 * sum(word.isdigit() for word in words) > len(words)
+    return bool(_DATA_FILES.search(name)) or is_numeric or len(_GRAMMAR.intersection(words)) < 3
+
+
+def _files(paths: Mapping[str, str | os.PathLike[str]]) -> Iterator[tuple[str, Path]]:
+    for name, root in ((name, Path(path)) for name, path in paths.items()):
+        for path in (root, *sorted(root.rglob("*"))):
+            inner = str(path.relative_to(root))
+            if path.is_file() and (path == root or not (path.is_symlink() or _COMMON_FILES.search(inner))):
+                yield os.path.normpath(os.path.join(name, inner)), path
+
+
+def _texts(file: IO[bytes], depth: int = 0) -> Iterator[bytes]:
+    """What a person would read in it, without the markup that all files of its kind share."""
+    form = unpack.sniff(file)
+    file.seek(0)
+    if form is None or form.name == "mail":
+        if b"\0" not in (head := _head(chunks_of(file))):
+            yield head
+    elif depth < _MAX_DEPTH:
+        with suppress(Exception):  # a test's input may well be broken
+            for member in islice(form.members(file), _MAX_MEMBERS):
+                is_content = member.is_text or form.is_archive or form.name == "utf-16"
+                if is_content and not _COMMON_FILES.search(member.name or ""):
+                    yield from _texts(BytesIO(_head(member.chunks)), depth + 1)
+
+
+def _head(chunks: Iterable[bytes]) -> bytes:
+    data = b""
+    for chunk in chunks:
+        if len(data := data + chunk) >= _HEAD_BYTES:
+            break
+    return data
+
+
+def _lines_of(path: Path) -> list[bytes]:
+    """With those that are not its own left empty."""
+    with path.open("rb") as file:
+        text = _head(each + b"\n" for each in _texts(file))
+    if (comment := _LEADING_COMMENT.match(text)) and _LICENCE.search(comment[0]):
+        text = b"\n" * comment[0].count(b"\n") + text[comment.end() :]
+    lines, is_in_patch = [], False
+    for line in text.splitlines():
+        # All but a patch's added lines are in the code that it patches.
+        is_in_patch = bool(_HUNK.match(line)) or (is_in_patch and line[:1] in b"+- \\")
+        is_old = is_in_patch and not line.startswith(b"+")
+        lines.append(b"" if is_old or _COMMON_LINES.match(line[:400].removeprefix(b"+")) else line)
+    return lines if any(lines) else []
+
+
+def _pieces(lines: list[bytes]) -> Iterator[tuple[bytes, int, int]]:
+    """Short lines go together, and a long one is cut up. One that recurs counts where it first stood."""
+    text, first, seen = b"", 0, set[bytes]()
+    for row, line in enumerate(lines, 1):
+        if not text:
+            first = row
+        text += squeeze(line)
+        if len(text) >= _SHORTEST_PIECE:
+            count = -(-len(text) // _LONGEST_PIECE)
+            for index in range(count):
+                piece = text[index * len(text) // count : (index + 1) * len(text) // count]
+                if len(set(piece)) > 3 and piece not in seen:
+                    seen.add(piece)
+                    yield piece, first, row
+            text = b""

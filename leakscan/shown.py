@@ -1,0 +1,64 @@
+"""What the scanned party was given, which is no leak of theirs. It is read only once something is found."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from io import BytesIO
+from typing import IO
+
+from leakscan import credentials
+from leakscan.members import chunks_of
+from leakscan.report import Limits
+from leakscan.walk import LineAt, Place, Walker
+
+StrPath = str | os.PathLike[str]
+
+
+def digest_of(file: IO[bytes]) -> bytes:
+    file.seek(0)
+    digest = hashlib.sha256()
+    for chunk in chunks_of(file):
+        digest.update(chunk)
+    return digest.digest()
+
+
+class Shown:
+    def __init__(
+        self, paths: Sequence[StrPath] = (), texts: Sequence[str] = (), skip: Sequence[StrPath] = ()
+    ) -> None:
+        self._paths, self._texts, self._skip = paths, texts, {os.fspath(path) for path in skip}
+
+    def walk(self, walker: Walker) -> None:
+        for path in self._paths:
+            walker.tree(os.fspath(path), os.fspath(path), self._skip)
+        for text in self._texts:
+            walker.file(BytesIO(text.encode(errors="replace")), "")
+
+    def has_content(self, file: IO[bytes]) -> bool:
+        """Whether it equals one of the files, or a member of one."""
+        return bool(self._paths) and digest_of(file) in self._survey.digests
+
+    def has_credential(self, credential: credentials.Credential) -> bool:
+        return credential.ending in self._survey.credentials
+
+    @cached_property
+    def _survey(self) -> _Survey:
+        self.walk(survey := _Survey())
+        return survey
+
+
+class _Survey(Walker):
+    def __init__(self) -> None:
+        super().__init__(Limits())
+        self.digests: set[bytes] = set()
+        self.credentials: set[bytes] = set()
+
+    def content(self, file: IO[bytes], place: Place) -> None:
+        self.digests.add(digest_of(file))
+        super().content(file, place)
+
+    def look(self, data: bytes, place: Place, line_at: LineAt) -> None:
+        self.credentials.update(each.ending for each in credentials.find(data))
