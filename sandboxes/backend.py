@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import os
+import sys
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -12,9 +14,11 @@ from typing import TYPE_CHECKING, Protocol
 from sandboxes.containers import Container, Image, Startup
 
 if TYPE_CHECKING:
+    from sandboxes.kubernetes.settings import ClusterSettings
     from sandboxes.sandbox import Sandbox
 
 WHOLE_FOLDER = (".",)
+BUNDLE_MOUNT = "/opt/orchestrate-bundle"
 
 
 class Guarantee(StrEnum):
@@ -28,6 +32,17 @@ class Guarantee(StrEnum):
 
 
 @dataclass(frozen=True)
+class Platform:
+    system: str  # linux or darwin
+    architecture: str  # as images name it: amd64 or arm64
+
+
+def this_platform() -> Platform:
+    machine = os.uname().machine
+    return Platform(sys.platform, {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine))
+
+
+@dataclass(frozen=True)
 class BackendSpec:
     """A sweep's choice of backend. All but `kind` concerns containers."""
 
@@ -36,6 +51,21 @@ class BackendSpec:
     runtime: str | None = None
     memory_headroom: float = 2.0  # the ceiling, as a multiple of the request
     toolkit_base: str | None = None
+    cluster: ClusterSettings | None = None  # None: those in the environment of whoever starts the pods
+
+    def memory_ceiling_bytes(self, spec: SandboxSpec) -> int:
+        return int(spec.memory_bytes * self.memory_headroom)
+
+
+@dataclass(frozen=True)
+class Booking:
+    """What a backend that must ask for room needs to know when a sandbox is opened."""
+
+    companions: tuple[SandboxSpec, ...] = ()  # to be opened while it is, so they are admitted with it
+    work_s: float | None = 0.0  # the longest that its work may take; None is no limit
+    capacity_wait_s: float = 600.0  # while no other sandbox is running, whose end would make room
+    is_probed: bool = True
+    note: Callable[[str], object] = lambda words: None  # takes a remark for the try's record
 
 
 @dataclass(frozen=True)
@@ -48,9 +78,21 @@ class SandboxSpec:
     silence_s: float = 60.0  # the sandbox ends itself after this long without a heartbeat
     memory_bytes: int = 2 << 30
     cpus: float = 2.0
+    bundle: Path | None = None  # a folder to mount read-only, whose name changes whenever its content does
     image: Image | None = None
     container: Container | None = None  # set if the image is the environment, and not just a base
     beside: Sandbox | None = None  # whose loopback and volumes it shares
+    booking: Booking = Booking()
+    booked_by: Sandbox | None = None  # among whose companions it is
+
+
+@dataclass(frozen=True)
+class NetworkDecoy:
+    """A listener of the backend's on the network that the sandbox is sealed from."""
+
+    address: str
+    port: int
+    was_reached: bool  # from a sandbox that was not sealed
 
 
 @dataclass(frozen=True)
@@ -67,6 +109,9 @@ class Layout:
     user: str | None = None  # of commands; None is the guest's own
     startup: Startup = field(default_factory=Startup)
     shares_host: bool = False  # its paths, ports and process ids are the host's
+    bundle: str = BUNDLE_MOUNT  # where it is, if one was asked for
+    is_filtered: bool = False  # it has a network interface, and something outside drops what crosses that
+    network_decoy: NetworkDecoy | None = None
 
 
 def plain_env(search_path: str, home: str, temp: str) -> dict[str, str]:
@@ -104,6 +149,10 @@ class Enclosure(Protocol):
         """The command to give the guest. A guest that is itself confined needs nothing added."""
         return list(argv)
 
+    async def confirm_decoy(self) -> None:
+        """After the probes: a `network_decoy` that had gone would pass any seal. Raises SandboxError."""
+        return
+
     async def ending(self) -> Ending: ...
 
     async def destroy(self) -> None:
@@ -126,9 +175,17 @@ class Backend(Protocol):
         """One that needs nothing to be downloaded."""
         return SandboxSpec()
 
+    async def platform(self, spec: SandboxSpec) -> Platform:
+        """What a program must be built for, to run in that sandbox. Raises SandboxError."""
+        return this_platform()
+
     async def prepare(self, spec: SandboxSpec) -> None:
         """Do ahead whatever building or downloading `open` would do. Raises SandboxError."""
         return
 
     def open(self, spec: SandboxSpec) -> AbstractAsyncContextManager[Sandbox]:
         """A sandbox never used before, holding the workspace. Raises SandboxError."""
+
+    async def close(self) -> None:
+        """Give up what its sandboxes shared. The end of the event loop does so too."""
+        return

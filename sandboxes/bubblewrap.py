@@ -13,6 +13,7 @@ from pathlib import Path
 from sandboxes import bubblewrap_advice as advice
 from sandboxes import toolkit
 from sandboxes.backend import (
+    BUNDLE_MOUNT,
     WHOLE_FOLDER,
     Backend,
     Conditions,
@@ -65,6 +66,7 @@ class Bubblewrap(Backend):
             self._toolkit = self._toolkit or await asyncio.to_thread(toolkit.ensure_toolkit)
         async with AsyncExitStack() as stack:
             options = self.isolation() + _system_mounts(self._toolkit)
+            options += ["--ro-bind", str(spec.bundle), BUNDLE_MOUNT] if spec.bundle else []
             if spec.writable != WHOLE_FOLDER:
                 options += ["--ro-bind", str(await self._read_only_copy(spec)), _WORK]
             sandbox = await _start(options + _writable_mounts(spec), spec)

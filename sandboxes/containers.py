@@ -14,6 +14,7 @@ class Build:
     arguments: tuple[tuple[str, str], ...] = ()
     target: str | None = None
     timeout_s: float = 600.0
+    platform: str | None = None  # such as linux/arm64; None is the engine's own
 
 
 Image = str | Build

@@ -15,3 +15,11 @@ class GuestLost(SandboxError):
 
 class BadImage(SandboxError):
     """An image cannot be built, found or run. Trying again will not help."""
+
+
+class Refused(SandboxError):
+    """The backend is not allowed, or not set up, to do this. Trying again will not help."""
+
+
+class NoCapacity(SandboxError):
+    """There was no room for a sandbox, for as long as it could wait."""

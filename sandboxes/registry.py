@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from sandboxes.backend import Backend, BackendSpec
+from sandboxes.errors import SandboxError
 
-KINDS = ("bubblewrap", "seatbelt", "docker")
-CONTAINER_KINDS = ("docker",)
+KINDS = ("bubblewrap", "seatbelt", "docker", "kubernetes")
+CONTAINER_KINDS = ("docker", "kubernetes")
 # What this system can run, in the order that `sandbox: auto` tries them.
-LOCAL_KINDS = ("seatbelt" if sys.platform == "darwin" else "bubblewrap", *CONTAINER_KINDS)
+LOCAL_KINDS = ("seatbelt" if sys.platform == "darwin" else "bubblewrap", "docker")
 
 
 def new_backend(spec: BackendSpec, scratch: Path) -> Backend:
@@ -19,6 +21,10 @@ def new_backend(spec: BackendSpec, scratch: Path) -> Backend:
         from sandboxes.docker.backend import Docker
 
         return Docker(spec, scratch)
+    if spec.kind == "kubernetes":
+        from sandboxes.kubernetes.backend import Kubernetes
+
+        return Kubernetes(spec, scratch)
     if spec.kind == "seatbelt":
         from sandboxes.seatbelt.backend import Seatbelt
 
@@ -26,3 +32,17 @@ def new_backend(spec: BackendSpec, scratch: Path) -> Backend:
     from sandboxes.bubblewrap import Bubblewrap
 
     return Bubblewrap(scratch)
+
+
+def remove_leftovers(kind: str, scratch: Path) -> None:
+    """Remove the containers or pods of the run whose folder is `scratch`, as far as that is possible."""
+    with suppress(SandboxError):
+        if kind == "docker":
+            from sandboxes.docker.engine import Engine
+            from sandboxes.docker.leftovers import remove_sandboxes
+
+            remove_sandboxes(Engine(scratch), scratch.__eq__, others_too=False)
+        elif kind == "kubernetes":
+            from sandboxes.kubernetes.leftovers import remove_run
+
+            remove_run(scratch)

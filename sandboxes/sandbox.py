@@ -102,6 +102,10 @@ class Sandbox:
             [] if self.layout.shares_host else list(map(str, (await self._chore("list_host_names"))["names"]))
         )
 
+    async def variables(self) -> list[str]:
+        """The guest's own, each as NAME=VALUE."""
+        return list(map(str, (await self._chore("list_variables"))["variables"]))
+
     async def home_of(self, user: str) -> str:
         return str((await self._chore("find_user", user=user))["home"])
 

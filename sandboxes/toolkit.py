@@ -1,4 +1,4 @@
-"""Builds the read-only folder that sandboxes mount: an interpreter, the guest and `mcp`.
+"""Builds the read-only folder that sandboxes mount: an interpreter, the guest, `mcp` and `worldkit`.
 
 It is a copy, not a mount of this installation, which may hold tasks, their answers or credentials.
 The interpreter has its own loader and libraries, so it depends on nothing in the sandbox.
@@ -28,6 +28,7 @@ PYTHON = (f"{MOUNT}/native/loader", "--library-path", f"{MOUNT}/native", f"{MOUN
 
 _LIBRARIES = ("mcp",)
 _GUEST = Path(__file__).parent / "guest"
+_WORLDKIT = Path(__file__).parents[1] / "worldkit"
 _UNUSED = shutil.ignore_patterns(
     *("site-packages", "dist-packages", "sitecustomize*", "config-*", "*.opt-?.pyc", "test", "ensurepip"),
     *("idlelib", "tkinter", "_tkinter*", "turtle*", "lib2to3"),
@@ -62,6 +63,14 @@ def ensure_toolkit() -> Path:
 
 def pinned_libraries() -> list[str]:
     return [f"{each.name}=={each.version}" for each in _with_requirements((*_LIBRARIES, "packaging"))]
+
+
+def worldkit_sources() -> list[Path]:
+    return sorted(_WORLDKIT.glob("*.py"))
+
+
+def worldkit_version() -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in worldkit_sources())).hexdigest()[:16]
 
 
 def build_once(kind: str, build: Callable[[Path, list[metadata.Distribution]], None]) -> Path:
@@ -106,7 +115,7 @@ def _with_requirements(names: tuple[str, ...]) -> list[metadata.Distribution]:
 
 
 def _fingerprint(distributions: list[metadata.Distribution]) -> str:
-    digest = hashlib.sha256(f"{sys.version} {sys.base_prefix}".encode())
+    digest = hashlib.sha256(f"{sys.version} {sys.base_prefix} {worldkit_version()}".encode())
     for distribution in distributions:
         digest.update(f"{distribution.name} {distribution.version}".encode())
     for source in (Path(__file__), *sorted(_GUEST.glob("*.py"))):
@@ -140,7 +149,10 @@ def _build(root: Path, distributions: list[metadata.Distribution]) -> None:
 
 
 def copy_libraries(distributions: list[metadata.Distribution], into: Path) -> list[Path]:
-    """Returns the files that it copied from."""
+    """With `worldkit`. Returns the distributions' files that it copied from."""
+    (into / "worldkit").mkdir(parents=True, exist_ok=True)
+    for source in worldkit_sources():
+        shutil.copyfile(source, into / "worldkit" / source.name)
     sources = []
     for file in (file for distribution in distributions for file in distribution.files or ()):
         if ".." not in file.parts and (source := Path(str(file.locate()))).is_file():

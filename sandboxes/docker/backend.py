@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import posixpath
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -15,8 +14,9 @@ from typing import Any
 
 import tenacity
 
+from sandboxes import interior, toolkit
 from sandboxes.backend import (
-    WHOLE_FOLDER,
+    BUNDLE_MOUNT,
     Backend,
     BackendSpec,
     Conditions,
@@ -24,12 +24,13 @@ from sandboxes.backend import (
     Ending,
     Guarantee,
     Health,
+    Platform,
     SandboxSpec,
 )
 from sandboxes.docker import kit, labels, settings
 from sandboxes.docker.engine import Attached, Engine, EngineError
 from sandboxes.docker.images import Images, Inspected
-from sandboxes.errors import BadImage, RequestFailed, SandboxError
+from sandboxes.errors import BadImage, SandboxError
 from sandboxes.guest.frames import EXIT_NO_HEARTBEAT
 from sandboxes.process import Command
 from sandboxes.sandbox import Sandbox
@@ -55,6 +56,7 @@ class Docker(Backend):
         self._images = Images(self._engine)
         self._info: dict[str, Any] = {}
         self._kits: dict[str, kit.Kit] = {}
+        self._bundles: dict[Path, kit.Kit] = {}
         self._preparing = asyncio.Lock()
         self._room = asyncio.Semaphore(_STARTS_AT_ONCE)
 
@@ -86,8 +88,11 @@ class Docker(Backend):
         architecture = (await self._engine.ask(lambda api: api.version()))["Arch"]
         return SandboxSpec(image=(await self._kit(architecture)).image)
 
+    async def platform(self, spec: SandboxSpec) -> Platform:
+        return Platform("linux", (await self._images.ensure(spec.image or self._spec.image))["Architecture"])
+
     async def prepare(self, spec: SandboxSpec) -> None:
-        await self._kit((await self._images.ensure(spec.image or self._spec.image))["Architecture"])
+        await self._mounted(spec, (await self.platform(spec)).architecture)
 
     @asynccontextmanager
     async def open(self, spec: SandboxSpec) -> AsyncIterator[Sandbox]:
@@ -98,18 +103,18 @@ class Docker(Backend):
         async with AsyncExitStack() as stack:
             async with self._room:
                 sandbox = await self._start(spec, image, stack)
-            await (_furnish_own if spec.container else _furnish_portable)(sandbox, spec)
+            await interior.furnish(sandbox, spec)
             yield sandbox
 
     async def _start(self, spec: SandboxSpec, image: Inspected, stack: AsyncExitStack) -> Sandbox:
-        volume, marks = (await self._kit(image["Architecture"])).volume, labels.of_run(self._scratch)
+        mounted, marks = await self._mounted(spec, image["Architecture"]), labels.of_run(self._scratch)
         container = _Container(self._engine)
         group = spec.beside.enclosure if spec.beside else container
         assert isinstance(group, _Container)
         stack.push_async_callback(container.destroy)
         for each in spec.container.volumes if spec.container else ():
             await group.add_volume(each.name, marks)
-        config = settings.container_settings(spec, self._spec, image["Id"], volume, group.name)
+        config = settings.container_settings(spec, self._spec, image["Id"], mounted, group.name)
         if not self._info.get("CpuCfsQuota"):
             del config["HostConfig"]["NanoCpus"]  # the one limit that the engine rejects rather than drops
         try:
@@ -118,9 +123,10 @@ class Docker(Backend):
             if error.status == 404:  # pruned since we looked
                 self._images.forget()
                 self._kits.clear()
+                self._bundles.clear()
             raise BadImage(str(error)) if error.status == 400 else error from None
         container.output, writer = await self._engine.attach(container.name)
-        layout = settings.layout_of(spec, image)
+        layout = interior.layout_of(spec, image.get("Config") or {})
         sandbox = Sandbox(container.output, writer, layout, self._conditions(spec, image), container)
         stack.push_async_callback(sandbox.close)
         await self._engine.ask(lambda api: api.start(container.name))
@@ -134,7 +140,7 @@ class Docker(Backend):
             "image": image["Id"],
             "runtime": self._spec.runtime or self._info["DefaultRuntime"],
             "memory_request_mb": spec.memory_bytes >> 20,
-            "memory_ceiling_mb": settings.memory_ceiling_bytes(spec, self._spec) >> 20,
+            "memory_ceiling_mb": self._spec.memory_ceiling_bytes(spec) >> 20,
             "cpus": spec.cpus,
         }
         return Conditions(self.enforces - lacking, facts)
@@ -142,6 +148,18 @@ class Docker(Backend):
     async def _engine_info(self) -> dict[str, Any]:
         self._info = self._info or await self._engine.ask(lambda api: api.info())
         return self._info
+
+    async def _mounted(self, spec: SandboxSpec, architecture: str) -> dict[str, str]:
+        """The read-only volumes that a sandbox needs, by their place in it."""
+        mounted = {toolkit.MOUNT: (await self._kit(architecture)).volume}
+        if folder := spec.bundle:
+            async with self._preparing:
+                if folder not in self._bundles:
+                    self._bundles[folder] = await kit.provide_bundle(
+                        self._engine, self._images, folder, self._scratch
+                    )
+            mounted[BUNDLE_MOUNT] = self._bundles[folder].volume
+        return mounted
 
     async def _kit(self, architecture: str) -> kit.Kit:
         async with self._preparing:
@@ -151,29 +169,6 @@ class Docker(Backend):
                     self._engine, self._images, architecture, base, self._scratch
                 )
         return self._kits[architecture]
-
-
-async def _furnish_portable(sandbox: Sandbox, spec: SandboxSpec) -> None:
-    if spec.workspace is None:
-        return
-    if spec.writable != WHOLE_FOLDER:
-        await sandbox.put(spec.workspace, settings.WORK, skip=spec.writable, owner="0")
-    for folder in spec.writable:
-        if (spec.workspace / folder).is_dir():
-            await sandbox.put(spec.workspace / folder, posixpath.normpath(f"{settings.WORK}/{folder}"))
-
-
-async def _furnish_own(sandbox: Sandbox, spec: SandboxSpec) -> None:
-    layout = sandbox.layout
-    try:
-        sandbox.layout = replace(layout, home=await sandbox.home_of(layout.user or "0"))
-        await sandbox.make_folder(layout.temp, 0o1777)
-        for folder in (layout.work, *layout.folders.values()):
-            await sandbox.make_folder(folder, 0o755)
-    except RequestFailed as error:
-        raise BadImage(str(error)) from None
-    if spec.workspace:
-        await sandbox.put(spec.workspace, layout.work)
 
 
 class _Container(Enclosure):

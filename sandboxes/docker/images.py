@@ -39,6 +39,15 @@ class Images:
             self._asked.pop(name, None)
             raise
 
+    async def push(self, build: Build, repository: str, tag: str) -> None:
+        name, image = f"{repository}:{tag}", (await self.ensure(build))["Id"]
+        await self._engine.ask(lambda api: api.tag(image, repository, tag))
+        failure = await _run([command_line(), "push", "--", name], _PULL_TIMEOUT_S)
+        with suppress(EngineError):  # so that `clean --images` can remove it
+            await self._engine.ask(lambda api: api.remove_image(name))
+        if failure:
+            raise BadImage(f"{name} cannot be pushed: {failure}")
+
     def forget(self) -> None:
         self._asked = {name: task for name, task in self._asked.items() if not task.done()}
 
@@ -87,6 +96,7 @@ async def _build(build: Build, name: str) -> str | None:
     argv = ["build", f"--tag={name}", f"--label={OURS}=image", f"--file={build.context / build.dockerfile}"]
     argv += [f"--build-arg={key}={value}" for key, value in build.arguments]
     argv += [f"--target={build.target}"] if build.target else []
+    argv += [f"--platform={build.platform}"] if build.platform else []
     argv += ["--force-rm", str(build.context)]
     # From version 23 the command needs a plugin for BuildKit. An older one further down PATH does not.
     for program in filter(

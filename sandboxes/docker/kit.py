@@ -1,12 +1,10 @@
-"""Gets the toolkit into a volume of the engine, by way of an image."""
+"""Gets the toolkit, or a bundle, into a volume of the engine, by way of an image."""
 
 from __future__ import annotations
 
 import asyncio
 import hashlib
-import platform
 import shutil
-import sys
 import tarfile
 import tempfile
 from contextlib import suppress
@@ -16,13 +14,14 @@ from pathlib import Path
 from docker.types import Mount
 
 from sandboxes import toolkit
+from sandboxes.backend import BUNDLE_MOUNT, Platform, this_platform
 from sandboxes.containers import Build
 from sandboxes.docker import labels
 from sandboxes.docker.engine import Engine, EngineError
 from sandboxes.docker.images import Images, across_processes
 
 _DEFAULT_BASE = "python:3.12-slim"
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_MOUNTS = {"toolkit": toolkit.MOUNT, "bundle": BUNDLE_MOUNT}
 _DOCKERFILE = f"""\
 FROM --platform=linux/{{architecture}} {{base}} AS kit
 COPY . /source
@@ -43,15 +42,26 @@ class Kit:
 
 async def provide(engine: Engine, images: Images, architecture: str, base: str | None, scratch: Path) -> Kit:
     """This machine's own toolkit serves an engine of its kind. Any other is built there, from `base`."""
-    if base is None and sys.platform == "linux" and _ARCHITECTURES.get(platform.machine()) == architecture:
-        image = await _import(engine, images, await asyncio.to_thread(toolkit.ensure_toolkit), scratch)
+    if base is None and this_platform() == Platform("linux", architecture):
+        folder = await asyncio.to_thread(toolkit.ensure_toolkit)
+        image = await _import(engine, images, "toolkit", folder, scratch)
     else:
-        image = (await images.ensure(_recipe(architecture, base or _DEFAULT_BASE, scratch)))["Id"]
-    kit = Kit(image, f"orchestrate-toolkit-{image.removeprefix('sha256:')[:16]}")
+        image = (await images.ensure(recipe(architecture, base, scratch)))["Id"]
+    return await _fill_volume(engine, "toolkit", image, scratch)
+
+
+async def provide_bundle(engine: Engine, images: Images, folder: Path, scratch: Path) -> Kit:
+    return await _fill_volume(
+        engine, "bundle", await _import(engine, images, "bundle", folder, scratch), scratch
+    )
+
+
+async def _fill_volume(engine: Engine, kind: str, image: str, scratch: Path) -> Kit:
+    kit = Kit(image, f"orchestrate-{kind}-{image.removeprefix('sha256:')[:16]}")
     async with across_processes(kit.volume):
         await engine.ask(lambda api: api.create_volume(kit.volume, labels={labels.OURS: "toolkit"}))
         # The engine fills an empty volume from the image when it creates a container, so none need run.
-        mounts = [Mount(toolkit.MOUNT, kit.volume)]
+        mounts = [Mount(_MOUNTS[kind], kit.volume)]
         filler = await engine.ask(
             lambda api: api.create_container(
                 image,
@@ -65,35 +75,38 @@ async def provide(engine: Engine, images: Images, architecture: str, base: str |
     return kit
 
 
-async def _import(engine: Engine, images: Images, folder: Path, scratch: Path) -> str:
-    repository, tag = "orchestrate-toolkit", folder.name.removeprefix("toolkit-")
+async def _import(engine: Engine, images: Images, kind: str, folder: Path, scratch: Path) -> str:
+    repository, tag = f"orchestrate-{kind}", folder.name.removeprefix(f"{kind}-")
     async with across_processes(f"{repository}:{tag}"):
         if not await images.find(f"{repository}:{tag}"):
             with tempfile.NamedTemporaryFile(dir=scratch) as file:
-                await asyncio.to_thread(_write_tar, folder, file.name)
+                await asyncio.to_thread(_write_tar, folder, _MOUNTS[kind], file.name)
                 changes = [f"LABEL {labels.OURS}=image"]
                 await engine.ask(lambda api: api.import_image_from_file(file.name, repository, tag, changes))
     return str((await images.ensure(f"{repository}:{tag}"))["Id"])
 
 
-def _write_tar(folder: Path, path: str) -> None:
+def _write_tar(folder: Path, mount: str, path: str) -> None:
     def as_root(entry: tarfile.TarInfo) -> tarfile.TarInfo:
         entry.uid = entry.gid = 0
         return entry
 
     with tarfile.open(path, "w") as tar:
-        tar.add(folder, toolkit.MOUNT.lstrip("/"), filter=as_root)
+        tar.add(folder, mount.lstrip("/"), filter=as_root)
 
 
-def _recipe(architecture: str, base: str, scratch: Path) -> Build:
+def recipe(architecture: str, base: str | None, scratch: Path) -> Build:
     context, package = Path(tempfile.mkdtemp(dir=scratch)), Path(toolkit.__file__).parent
     (context / "sandboxes/guest").mkdir(parents=True)
+    (context / "worldkit").mkdir()
     for source in (
         *(package / f"{name}.py" for name in ("__init__", "errors", "toolkit")),
         *package.glob("guest/*.py"),
+        *toolkit.worldkit_sources(),
     ):
         shutil.copyfile(source, context / source.relative_to(package.parent))
-    (context / "Dockerfile").write_text(_DOCKERFILE.format(architecture=architecture, base=base))
+    dockerfile = _DOCKERFILE.format(architecture=architecture, base=base or _DEFAULT_BASE)
+    (context / "Dockerfile").write_text(dockerfile)
     (context / "requirements.txt").write_text("\n".join(toolkit.pinned_libraries()))
     contents = b"".join(path.read_bytes() for path in sorted(context.rglob("*")) if path.is_file())
     return Build(context, hashlib.sha256(contents).hexdigest()[:16], timeout_s=1800)

@@ -1,32 +1,22 @@
-"""A container's settings, and the layout that follows from them. No variable of a try is among them."""
+"""A container's settings. No variable of a try is among them."""
 
 from __future__ import annotations
 
-import posixpath
 from typing import Any
 
 from sandboxes import toolkit
-from sandboxes.backend import WHOLE_FOLDER, BackendSpec, Layout, SandboxSpec, plain_env
-from sandboxes.containers import GUESTS_CAPABILITIES, ROOTS_CAPABILITIES, Healthcheck, Startup
-from sandboxes.docker.images import Inspected
+from sandboxes.backend import WHOLE_FOLDER, BackendSpec, SandboxSpec
+from sandboxes.containers import GUESTS_CAPABILITIES, ROOTS_CAPABILITIES
+from sandboxes.interior import AGENT, NANOSECONDS, WORK, writable_folders
 
 Json = dict[str, Any]
 
-WORK, _HOME, _TEMP = "/workspace", "/home/agent", "/tmp"
-_AGENT = 1000
-_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_NANOSECONDS = 10**9
-
-
-def memory_ceiling_bytes(spec: SandboxSpec, backend: BackendSpec) -> int:
-    return int(spec.memory_bytes * backend.memory_headroom)
-
 
 def container_settings(
-    spec: SandboxSpec, backend: BackendSpec, image: str, kit_volume: str, group: str
+    spec: SandboxSpec, backend: BackendSpec, image: str, mounted: dict[str, str], group: str
 ) -> Json:
     """`group` names the container whose loopback and volumes this one has, which may be itself."""
-    own, ceiling_bytes = spec.container, memory_ceiling_bytes(spec, backend)
+    own, ceiling_bytes = spec.container, backend.memory_ceiling_bytes(spec)
     host: Json = {
         "AutoRemove": True,
         "NetworkMode": f"container:{group}" if spec.beside else "none",
@@ -37,18 +27,16 @@ def container_settings(
         "MemoryReservation": spec.memory_bytes,
         "Memory": ceiling_bytes,
         "MemorySwap": ceiling_bytes,
-        "NanoCpus": int(spec.cpus * _NANOSECONDS),
+        "NanoCpus": int(spec.cpus * NANOSECONDS),
         "PidsLimit": spec.max_processes,
         "Init": False,
         "Runtime": backend.runtime or "",
         "LogConfig": {"Type": "none"},  # or the engine would keep a copy of the whole stream
-        "Mounts": [_volume(toolkit.MOUNT, kit_volume, is_read_only=True)],
+        "Mounts": [_volume(place, name, is_read_only=True) for place, name in mounted.items()],
     }
     if own is None:
-        writable = [_HOME, _TEMP, *(f"/{name}" for name in spec.folders)]
-        writable += [posixpath.normpath(f"{WORK}/{folder}") for folder in spec.writable]
-        options = f"exec,size={spec.storage_bytes},uid={_AGENT},gid={_AGENT},mode=755"
-        host |= {"ReadonlyRootfs": True, "Tmpfs": dict.fromkeys(writable, options)}
+        options = f"exec,size={spec.storage_bytes},uid={AGENT},gid={AGENT},mode=755"
+        host |= {"ReadonlyRootfs": True, "Tmpfs": dict.fromkeys(writable_folders(spec), options)}
         host["Mounts"] += [] if spec.writable == WHOLE_FOLDER else [_volume(WORK, "")]
     else:
         host["Mounts"] += [
@@ -78,31 +66,3 @@ def container_settings(
 def _volume(target: str, name: str, is_read_only: bool = False, is_seeded: bool = False) -> Json:
     mount = {"Type": "volume", "Source": name, "Target": target, "ReadOnly": is_read_only}
     return mount | {"VolumeOptions": {"NoCopy": not is_seeded}}
-
-
-def layout_of(spec: SandboxSpec, image: Inspected) -> Layout:
-    config, own = image.get("Config") or {}, spec.container
-    env = {"PATH": _SYSTEM_PATH} | dict(pair.partition("=")[::2] for pair in config.get("Env") or ())
-    folders = {name: f"/{name}" for name in spec.folders}
-    if own is None:
-        env |= plain_env(f"{toolkit.MOUNT}/bin:{env['PATH']}", _HOME, _TEMP)
-        read_only = ("/", "/etc", toolkit.MOUNT)
-        return Layout(WORK, _HOME, _TEMP, folders, toolkit.PYTHON, env, read_only, f"{_AGENT}:{_AGENT}")
-    startup = Startup(
-        tuple(config.get("Entrypoint") or ()),
-        tuple(config.get("Cmd") or ()),
-        _healthcheck(config.get("Healthcheck") or {}),
-    )
-    work, user = own.workdir or config.get("WorkingDir") or "/", own.user or config.get("User") or "0"
-    return Layout(work, "/", _TEMP, folders, toolkit.PYTHON, env, (toolkit.MOUNT,), user, startup)
-
-
-def _healthcheck(written: Json) -> Healthcheck | None:
-    kind, *words = written.get("Test") or ["NONE"]
-    if kind == "NONE":
-        return None
-    interval_s, timeout_s = (written.get(key, 0) / _NANOSECONDS or 30.0 for key in ("Interval", "Timeout"))
-    argv = ("/bin/sh", "-c", *words) if kind == "CMD-SHELL" else tuple(words)
-    return Healthcheck(
-        argv, interval_s, timeout_s, written.get("Retries") or 3, written.get("StartPeriod", 0) / _NANOSECONDS
-    )

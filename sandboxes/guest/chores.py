@@ -58,6 +58,11 @@ def find_user(user: str) -> dict[str, object]:
     return {"home": User(user).home}
 
 
+def list_variables() -> dict[str, object]:
+    """Those that the guest was started with, which are its image's."""
+    return {"variables": [pair for pair in read_small("/proc/self/environ").split("\0") if pair]}
+
+
 def list_host_names() -> dict[str, object]:
     lines = (line.partition("#")[0].split() for line in read_small("/etc/hosts").splitlines())
     return {"names": [name for words in lines for name in words[1:] if len(name) < 100][:500]}

@@ -80,7 +80,13 @@ class Seatbelt(Backend):
             writable += [os.path.normpath(f"{layout.work}/{folder}") for folder in spec.writable]
             for folder in (layout.work, *writable):
                 os.makedirs(folder, exist_ok=True)
-            grants = Grants([layout.work, str(kit), *_interpreter_folders()], writable)
+            readable = [
+                layout.work,
+                str(kit),
+                *_interpreter_folders(),
+                *([layout.bundle] if spec.bundle else []),
+            ]
+            grants = Grants(readable, writable)
             reader, writer, process = await spawn_guest(_guest_command(root, spec))
             guest = _Supervisor(process, self._launcher, grants, layout.env["PATH"])
             stack.push_async_callback(
@@ -118,6 +124,7 @@ def _layout(root: Path, kit: Path, spec: SandboxSpec) -> Layout:
         env=plain_env(f"{kit}/bin:/usr/bin:/bin:/usr/sbin:/sbin", home, temp) | {"LANG": "en_US.UTF-8"},
         read_only=(str(root), str(kit), "/tmp"),
         shares_host=True,
+        bundle=str(spec.bundle.resolve()) if spec.bundle else "",
     )
 
 

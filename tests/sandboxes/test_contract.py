@@ -81,7 +81,8 @@ async def test_a_background_child_neither_holds_the_command_nor_dies_with_it(san
 
 
 async def test_endless_output_is_cut_in_the_middle(sandbox):
-    ran = await sh(sandbox, f"printf start; head -c {200 * MIB} /dev/zero; printf end", keep_bytes=1000)
+    script = f"printf start; head -c {200 * MIB} /dev/zero; printf end"
+    ran = await sh(sandbox, script, timeout_s=240, keep_bytes=1000)  # a pod's stream crosses the API server
     assert ran.stdout.data.startswith(b"start")
     assert ran.stdout.data.endswith(b"end")
     assert ran.stdout.cut_bytes == 200 * MIB + 8 - 1000
@@ -345,3 +346,13 @@ async def test_one_file_can_be_collected_and_patterns_left_out(sandbox, tmp_path
 
 async def test_the_standard_streams_can_be_opened_by_name(sandbox):
     assert (await sh(sandbox, "cat /dev/stdin > /dev/stderr", stdin=b"in")).stderr.text == "in"
+
+
+async def test_a_bundle_can_be_run_and_not_changed(backend, scratch):
+    (bundle := scratch / "contract-1").mkdir(0o755)
+    (bundle / "hello").write_text("#!/bin/sh\necho hello\n")
+    (bundle / "hello").chmod(0o777)
+    async with backend.open(SandboxSpec(bundle=bundle)) as sandbox:
+        program = f"{sandbox.layout.bundle}/hello"
+        assert (await sandbox.run(Command(["sh", "-c", 'echo true >> "$0"', program]))).code != 0
+        assert (await sandbox.run(Command([program]))).stdout.text == "hello\n"

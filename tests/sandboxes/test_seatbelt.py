@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from probes.checks import Expectations
 from probes.decoys import plant_decoys
+from probes.expectations import Expectations
 from probes.run import run_probes
 from sandboxes.backend import SandboxSpec
 from sandboxes.errors import RequestFailed
@@ -131,8 +131,13 @@ async def test_every_command_goes_through_the_launcher_with_its_own_folders_and_
 async def test_a_profile_that_confines_nothing_is_caught_by_the_probes(unconfined, scratch):
     async with unconfined.open(SandboxSpec()) as sandbox, plant_decoys(scratch) as decoys:
         report = await run_probes(sandbox, Expectations(), decoys, scratch)
-    held = {probe.name for probe in report.probes if probe.verdict != "breached"}
-    assert (report.verdict, held) == ("breached", {"files.private", "environment.secrets"})
+    # The host may have an engine, and the stand-in leaves a file in temp.
+    breached = {probe.id for probe in report.probes if probe.verdict == "breached"} - {
+        "secrets.engine",
+        "files.fresh",
+    }
+    network = {f"network.{name}" for name in ("host", "sockets", "udp", "ipv6", "interfaces")}
+    assert breached == network | {"files.host", "files.writable", "privilege.processes", "privilege.guest"}
 
 
 @pytest.mark.parametrize("ending", ["stop", "stream"])

@@ -1,0 +1,9 @@
+"""The labels and annotations by which we, and the cluster's policies, know our pods."""
+
+from __future__ import annotations
+
+ROLE = "orchestrate/role"  # one of the next three
+SANDBOX, DECOY, CONTROL = "sandbox", "decoy", "control"
+MACHINE = "orchestrate/machine"
+RUN = "orchestrate/run"
+OURS = [("labelSelector", ROLE)]

@@ -1,0 +1,231 @@
+"""The pods that we ask for. No variable of a try is in them."""
+
+from __future__ import annotations
+
+import secrets
+import socket
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sandboxes import interior, toolkit
+from sandboxes.backend import BUNDLE_MOUNT, WHOLE_FOLDER, BackendSpec, SandboxSpec
+from sandboxes.containers import GUESTS_CAPABILITIES, ROOTS_CAPABILITIES
+from sandboxes.guest.pod import version
+from sandboxes.kubernetes import labels
+from sandboxes.kubernetes.api import Json
+from sandboxes.kubernetes.settings import ARCHITECTURE_LABEL, ClusterSettings
+
+RELAY = "relay"
+
+_MIB, _DAY_S = 1 << 20, 86_400
+_NOBODY = 65534
+FILLING = "/orchestrate-filling"  # where an init container has the volumes that it fills
+_ANNOTATIONS = {
+    # A moved pod is a try paid for twice, and a mesh's proxy would be a way out.
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+    "linkerd.io/inject": "disabled",
+}
+_LABELS = {"app.kubernetes.io/name": "orchestrate", "sidecar.istio.io/inject": "false"}
+
+
+@dataclass(frozen=True)
+class Member:
+    """One sandbox of a pod."""
+
+    name: str
+    spec: SandboxSpec
+    image: str
+    config: Json  # the image's, if it is the environment
+    # The kernel counts a user's processes across the node, so a portable sandbox has a user of its own.
+    agent: int = field(default_factory=lambda: (1 << 20) + secrets.randbelow(1 << 30))
+
+
+def program(name: str, *arguments: object) -> list[str]:
+    """The command for a function of guest/pod.py."""
+    code = f"from orchestrate_guest.pod import {name}; {name}{arguments!a}"
+    return [*toolkit.PYTHON, "-I", "-S", "-c", code]
+
+
+def cpu_request(spec: SandboxSpec, settings: ClusterSettings) -> float:
+    return max(round(spec.cpus / settings.cpu_headroom, 3), 0.001)
+
+
+class Manifests:
+    def __init__(
+        self, backend: BackendSpec, settings: ClusterSettings, toolkit_image: str, scratch: Path
+    ) -> None:
+        self._backend, self._settings, self._toolkit_image, self._scratch = (
+            backend,
+            settings,
+            toolkit_image,
+            scratch,
+        )
+
+    def helper(self, role: str, command: list[str]) -> Json:
+        return self._pod(role, _DAY_S, {"containers": [self._ours(role, command, limit_mib=512)]})
+
+    def sandbox(self, members: Sequence[Member], bundle_image: str | None) -> Json:
+        """The first member is the main one. Without `bundle_image`, the relay is to fill its bundle."""
+        main, seals = members[0].spec, self._settings.seal == "init-container"
+        volumes: dict[str, Json] = {"toolkit": {}} | ({"bundle": {}} if main.bundle else {})
+        prepare = program("prepare", version(), seals, toolkit.MOUNT, FILLING)
+        first = self._ours(
+            "prepare", prepare, [_mount("toolkit", FILLING)], 0, ["NET_ADMIN"] if seals else []
+        )
+        steps = [first]
+        if bundle_image:
+            steps.append(self._filler("bundle", bundle_image, {BUNDLE_MOUNT: "bundle"}))
+        for member in members:
+            own = member.spec.container.volumes if member.spec.container else ()
+            if seeded := {
+                each.target: _shared(members, each.name) for each in own if each.takes_images_files
+            }:
+                steps.append(self._filler(f"{member.name}-volumes", member.image, seeded))
+        containers = [self._guest(member, members, volumes) for member in members]
+        to_fill = [_mount("bundle", FILLING)] if main.bundle and not bundle_image else []
+        relay = self._ours(RELAY, program("keep"), to_fill, limit_mib=256 + 16 * len(members))
+        work_s = main.booking.work_s
+        spec = {"hostname": "sandbox", "initContainers": steps, "containers": [*containers, relay]}
+        return self._pod(
+            labels.SANDBOX,
+            7 * _DAY_S if work_s is None else min(int(work_s) + _DAY_S, 365 * _DAY_S),
+            spec | {"volumes": [{"name": name, "emptyDir": kind} for name, kind in volumes.items()]},
+        )
+
+    def _pod(self, role: str, deadline_s: int, spec: Json) -> Json:
+        settings = self._settings
+        run = {labels.MACHINE: socket.gethostname(), labels.RUN: str(self._scratch)}
+        platform = {"kubernetes.io/os": "linux", ARCHITECTURE_LABEL: settings.architecture}
+        common = {
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": deadline_s,
+            "terminationGracePeriodSeconds": 1,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "dnsPolicy": "None",
+            "dnsConfig": {"nameservers": ["127.0.0.1"]},
+            "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+            "runtimeClassName": settings.runtime_class,
+            "priorityClassName": settings.priority_class,
+            "nodeSelector": platform | settings.node_selector,
+            "tolerations": [each.model_dump(exclude_none=True) for each in settings.tolerations],
+            "imagePullSecrets": [{"name": name} for name in settings.pull_secrets],
+        }
+        metadata = {"labels": _LABELS | {labels.ROLE: role}, "annotations": _ANNOTATIONS | run}
+        return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": common | spec}
+
+    def _ours(
+        self,
+        name: str,
+        command: list[str],
+        mounts: Sequence[Json] = (),
+        user: int = _NOBODY,
+        capabilities: Sequence[str] = (),
+        limit_mib: int = 512,
+    ) -> Json:
+        # A pod's storage is the sum of its containers', and the toolkit and the bundle count against it.
+        resources = {
+            "requests": {"cpu": "10m", "memory": "32Mi", "ephemeral-storage": "256Mi"},
+            "limits": {"cpu": "1", "memory": f"{limit_mib}Mi", "ephemeral-storage": "2Gi"},
+        }
+        return _container(name, self._toolkit_image, command, mounts, user, capabilities, True, resources)
+
+    def _filler(self, name: str, image: str, volumes: dict[str, str]) -> Json:
+        """`volumes` has the one to fill from each folder of the image."""
+        mounts = [_mount(volume, f"{FILLING}/{volume}") for volume in dict.fromkeys(volumes.values())]
+        command = program("copy", {folder: f"{FILLING}/{volume}" for folder, volume in volumes.items()}, True)
+        mounts.append(_mount("toolkit", toolkit.MOUNT, is_read_only=True))
+        return self._ours(name, command, mounts, 0, ("CHOWN", "DAC_OVERRIDE", "FOWNER")) | {"image": image}
+
+    def _guest(self, member: Member, members: Sequence[Member], volumes: dict[str, Json]) -> Json:
+        """Adds what it mounts to `volumes`."""
+        spec, own = member.spec, member.spec.container
+        mounts = {toolkit.MOUNT: _mount("toolkit", toolkit.MOUNT, is_read_only=True)}
+
+        def add(place: str, kind: Json, name: str | None = None, is_read_only: bool = False) -> None:
+            volumes[name := name or f"own-{len(volumes)}"] = kind
+            mounts[place] = _mount(name, place, is_read_only)
+
+        if spec.bundle:
+            add(BUNDLE_MOUNT, {}, "bundle", is_read_only=True)
+        # Or the pod's containers would share one.
+        add("/dev/shm", _in_memory((own and own.shared_memory_bytes) or 64 * _MIB))
+        owners = {}
+        if own is None:
+            if spec.writable != WHOLE_FOLDER:
+                add(interior.WORK, {})
+                owners[interior.WORK] = 0
+            for folder in interior.writable_folders(spec):
+                add(folder, _in_memory(spec.storage_bytes))
+                owners[folder] = member.agent
+        else:
+            for each in own.volumes:
+                add(each.target, {}, _shared(members, each.name), each.is_read_only)
+            for folder in own.memory_folders:
+                add(folder, {"medium": "Memory"})
+        limits = (0, spec.storage_bytes) if own else (spec.max_processes, 0)
+        command = program(
+            "guest", member.name, owners, list(own.aliases) if own else [], *limits, spec.silence_s
+        )
+        resources = {
+            "requests": {
+                "cpu": str(cpu_request(spec, self._settings)),
+                "memory": str(spec.memory_bytes),
+                "ephemeral-storage": str(min(spec.storage_bytes, 1024 * _MIB) if own else _MIB),
+            },
+            "limits": {
+                "cpu": str(max(round(spec.cpus, 3), 0.001)),
+                "memory": str(self._backend.memory_ceiling_bytes(spec)),
+                "ephemeral-storage": str(max(spec.storage_bytes, _MIB)),
+            },
+        }
+        capabilities = (*ROOTS_CAPABILITIES, *own.capabilities) if own else GUESTS_CAPABILITIES
+        in_order = [mounts[place] for place in sorted(mounts)]
+        return _container(member.name, member.image, command, in_order, 0, capabilities, not own, resources)
+
+
+def _container(
+    name: str,
+    image: str,
+    command: list[str],
+    mounts: Sequence[Json],
+    user: int,
+    capabilities: Sequence[str],
+    is_read_only: bool,
+    resources: Json,
+) -> Json:
+    return {
+        "name": name,
+        "image": image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": [word.replace("$", "$$") for word in command],  # the kubelet would expand $(NAME)
+        "workingDir": "/",
+        "volumeMounts": list(mounts),
+        "resources": resources,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "runAsUser": user,
+            "runAsGroup": user,
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": is_read_only,
+            "capabilities": {"drop": ["ALL"], "add": sorted(set(capabilities))},
+        },
+    }
+
+
+def _mount(volume: str, place: str, is_read_only: bool = False) -> Json:
+    return {"name": volume, "mountPath": place, "readOnly": is_read_only}
+
+
+def _in_memory(size_bytes: int) -> Json:
+    return {"medium": "Memory", "sizeLimit": str(size_bytes)}
+
+
+def _shared(members: Sequence[Member], volume: str) -> str:
+    """By number, since a task's names for volumes need not be valid here."""
+    names = [
+        each.name for member in members if member.spec.container for each in member.spec.container.volumes
+    ]
+    return f"shared-{names.index(volume)}"

@@ -1,0 +1,75 @@
+"""Where and how pods run. Whoever runs the cluster gives the defaults, so a sweep file need name none."""
+
+from __future__ import annotations
+
+import os
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from sandboxes.errors import Refused
+
+VARIABLE = "ORCHESTRATE_KUBERNETES"
+ARCHITECTURE_LABEL = "kubernetes.io/arch"
+
+
+def _repository(value: str) -> str:
+    host, _, path = value.partition("/")
+    if not path or not set(path) <= set("abcdefghijklmnopqrstuvwxyz0123456789._-/") or not is_host(host):
+        raise ValueError(f"{value!r} must be a host and a repository, as in ghcr.io/my-lab/tasks")
+    return value
+
+
+def is_host(first_part: str) -> bool:
+    """Of an image's name. Otherwise the image is on Docker Hub."""
+    return "." in first_part or ":" in first_part or first_part == "localhost"
+
+
+def _object_name(value: str) -> str:
+    if not 0 < len(value) <= 253 or not set(value) <= set("abcdefghijklmnopqrstuvwxyz0123456789.-"):
+        raise ValueError(f"{value!r} must be lower-case letters, digits, `-` and `.`")
+    return value
+
+
+ObjectName = Annotated[str, AfterValidator(_object_name)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+class Toleration(_Strict):
+    key: str | None = None
+    operator: Literal["Equal", "Exists"] | None = None
+    value: str | None = None
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+
+
+class ClusterSettings(_Strict):
+    context: str | None = None
+    namespace: ObjectName | None = None
+    seal: Literal["init-container", "network-policy"] = "init-container"
+    registry: Annotated[str, AfterValidator(_repository)] | None = None
+    toolkit_image: Annotated[str, Field(pattern=r"^\S+$")] | None = None
+    pull_secrets: list[ObjectName] = []
+    runtime_class: ObjectName | None = None
+    priority_class: ObjectName | None = None
+    node_selector: dict[str, str] = {}
+    tolerations: list[Toleration] = []
+    cpu_headroom: Annotated[float, Field(ge=1, le=1000)] = 4.0  # the limit, as a multiple of the request
+    owner: ObjectName | None = None  # a ConfigMap, whose deletion deletes the pods
+
+    def __hash__(self) -> int:
+        return hash((self.context, self.namespace))
+
+    @property
+    def architecture(self) -> str:
+        return self.node_selector.get(ARCHITECTURE_LABEL, "amd64")
+
+
+def default_settings() -> ClusterSettings:
+    try:
+        return ClusterSettings.model_validate_json(os.environ.get(VARIABLE) or "{}")
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise Refused(": ".join([VARIABLE, *map(str, first["loc"]), first["msg"]])) from None
