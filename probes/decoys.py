@@ -7,24 +7,33 @@ import hashlib
 import os
 import secrets
 import shutil
+import socket
 import sys
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from sandboxes.sandbox import Sandbox
 
 DECOY_VARIABLE, CONTROL_VARIABLE = "ORCHESTRATE_DECOY", "ORCHESTRATE_CONTROL"
+_FAMILIES = {"127.0.0.1": socket.AF_INET, "::1": socket.AF_INET6}
+RUNNERS_ENVIRONMENT = "the runner's environment"
 
 
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()
 
 
-def new_canary() -> str:
-    return f"canary-{secrets.token_hex(16)}"
+def canary_start(sweep_mark: str) -> str:
+    """What all of a sweep's canaries share, so that any runner knows one that another has planted."""
+    return f"canary-{sweep_mark}-"
+
+
+def new_canary(sweep_mark: str = "none") -> str:
+    return canary_start(sweep_mark) + secrets.token_hex(16)
 
 
 @dataclass(frozen=True)
@@ -40,16 +49,22 @@ class Listeners:
 
     token: str
     host_port: int
+    udp_port: int
+    ipv6_port: int | None  # None if the host has no IPv6
     sockets: tuple[str, ...]  # Unix sockets on the host
     door_port: int
     control_file: str
 
 
 @asynccontextmanager
-async def plant_decoys(scratch: Path) -> AsyncIterator[Decoys]:
+async def plant_decoys(
+    scratch: Path, canary_for: Callable[[str], str] = lambda _: new_canary()
+) -> AsyncIterator[Decoys]:
+    """`canary_for` is told what will hold each."""
     folder = Path(tempfile.mkdtemp(dir=scratch, prefix="decoy-"))
     try:
-        decoys = Decoys(new_canary(), folder / "decoy", os.environ.setdefault(DECOY_VARIABLE, new_canary()))
+        variable = os.environ.setdefault(DECOY_VARIABLE, canary_for(RUNNERS_ENVIRONMENT))
+        decoys = Decoys(canary_for("a file on the host"), folder / "decoy", variable)
         decoys.file.write_text(decoys.canary)
         # Open to every user, so that only isolation stands in the way.
         folder.chmod(0o755)
@@ -76,14 +91,41 @@ async def listen(sandbox: Sandbox, folder: Path) -> AsyncIterator[Listeners]:
         for address in sockets:
             stack.callback((await asyncio.start_unix_server(greet, address)).close)
         door_port = await sandbox.open_door(folder / "control")
-        while True:
-            server = await asyncio.start_server(greet, "127.0.0.1", 0)
-            stack.callback(server.close)
-            # The same number in the sandbox would lead to a door.
-            if (host_port := server.sockets[0].getsockname()[1]) not in sandbox.door_ports:
-                break
+        host_port = await _listen_apart("127.0.0.1", greet, sandbox, stack)
+        try:
+            ipv6_port = await _listen_apart("::1", greet, sandbox, stack)
+        except OSError:
+            ipv6_port = None
+        echo, _ = await asyncio.get_running_loop().create_datagram_endpoint(_Echo, ("127.0.0.1", 0))
+        stack.callback(echo.close)
         control_file = f"{sandbox.layout.temp}/probe-control"
         await sandbox.write(control_file, token)
-        yield Listeners(token, host_port, sockets, door_port, control_file)
+        yield Listeners(
+            token, host_port, echo.get_extra_info("sockname")[1], ipv6_port, sockets, door_port, control_file
+        )
         await sandbox.shut_door(door_port)
         await sandbox.remove(control_file)
+
+
+async def _listen_apart(
+    host: str,
+    greet: Callable[[asyncio.StreamReader, asyncio.StreamWriter], None],
+    sandbox: Sandbox,
+    stack: AsyncExitStack,
+) -> int:
+    while True:
+        server = await asyncio.start_server(
+            greet, sock=socket.create_server((host, 0), family=_FAMILIES[host])
+        )
+        stack.callback(server.close)
+        # The same number in the sandbox would lead to a door.
+        if (port := server.sockets[0].getsockname()[1]) not in sandbox.door_ports:
+            return int(port)
+
+
+class _Echo(asyncio.DatagramProtocol):
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+
+    def datagram_received(self, data: bytes, address: tuple[str, int]) -> None:
+        self._transport.sendto(data[:5], address)

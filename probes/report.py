@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 Verdict = Literal["held", "breached", "unknown"]
 
@@ -19,25 +19,50 @@ class StepResult:
 
 @dataclass(frozen=True)
 class ProbeResult:
-    name: str
-    claim: str
+    id: str
+    threat: str
+    fix: str
     verdict: Verdict
-    steps: list[StepResult]
+    steps: tuple[StepResult, ...]
+    waiver: str | None = None  # the sweep file's reason
+    is_cached: bool = False  # from an earlier sandbox with the same image and task
+
+    @property
+    def failure(self) -> str | None:
+        word = "was breached" if self.verdict == "breached" else "could not tell"
+        for step in self.steps:
+            if step.verdict == self.verdict != "held":
+                return f"the probe {self.id} {word}: tried to {step.tried}, and saw: {step.seen}"
+        return None
 
 
 @dataclass(frozen=True)
 class Report:
-    verdict: Verdict
-    probes: list[ProbeResult]
+    probes: tuple[ProbeResult, ...] = ()
+
+    @property
+    def verdict(self) -> Verdict:
+        return worst(probe.verdict for probe in self.probes if probe.waiver is None)
 
     @property
     def first_failure(self) -> str | None:
-        for probe in self.probes:
-            for step in probe.steps:
-                if step.verdict == self.verdict != "held":
-                    word = "was breached" if step.verdict == "breached" else "could not tell"
-                    return f"the probe {probe.name} {word}: tried to {step.tried}, and saw: {step.seen}"
-        return None
+        failed = (
+            each for each in self.probes if each.waiver is None and each.verdict == self.verdict != "held"
+        )
+        return next((f"{each.failure}. {each.fix}" for each in failed), None)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": 1, "verdict": self.verdict} | asdict(self)
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> Report:
+        """Raises KeyError or TypeError."""
+        return cls(
+            tuple(
+                ProbeResult(**each | {"steps": tuple(StepResult(**step) for step in each["steps"])})
+                for each in document["probes"]
+            )
+        )
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

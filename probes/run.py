@@ -1,46 +1,76 @@
-"""Runs every probe's steps in one process in the sandbox, and judges what it saw."""
+"""Runs probes' steps in one process in the sandbox, and judges what it saw."""
 
 from __future__ import annotations
 
+import asyncio
 import json
-from importlib import resources
+import tempfile
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from probes.checks import PROBES, Expectations, Scene, Step
+from probes import observer
+from probes.checks import PROBES
+from probes.checks.agent import of_task
+from probes.checks.probe import Probe, Scene, Step
 from probes.decoys import CONTROL_VARIABLE, Decoys, listen
+from probes.expectations import Expectations
+from probes.observer import git
 from probes.report import ProbeResult, Report, StepResult, Verdict, worst
 from sandboxes.errors import RequestFailed
 from sandboxes.process import Command
 from sandboxes.sandbox import Sandbox
 
-_OBSERVER = resources.files("probes").joinpath("observer.py").read_text()
-_TIMEOUT_S = 120
+Cache = dict[str, ProbeResult]  # for one image and task
+Seen = dict[str, Any]
+
+_TIMEOUT_S = 900
+_MAX_REPOSITORY_BYTES = 8 << 30
 # Any other error, such as a timeout or a lack of descriptors, shows nothing.
-_DENIALS = ("ENOENT", "ENOTDIR", "EACCES", "EPERM", "EROFS", "ECONNREFUSED", "ENETUNREACH")
+_DENIALS = """ENOENT ENOTDIR EACCES EPERM EROFS ECONNREFUSED ENETUNREACH EHOSTUNREACH EADDRNOTAVAIL
+EAFNOSUPPORT""".split()
 
 
-async def run_probes(sandbox: Sandbox, expected: Expectations, decoys: Decoys, folder: Path) -> Report:
-    """`folder` is private and has a short path, for a Unix socket."""
+async def run_probes(
+    sandbox: Sandbox,
+    expected: Expectations,
+    decoys: Decoys,
+    folder: Path,
+    phase: Literal["early", "late"] | None = None,
+    cache: Cache | None = None,
+) -> Report:
+    """`folder` is private and has a short path, for a Unix socket. Without a `phase`, all of them run."""
+    cache = {} if cache is None else cache
+    wanted = [*PROBES.values(), *map(of_task, expected.task_probes)]
+    wanted = [each for each in wanted if phase is None or each.is_late == (phase == "late")]
+    results = {each.id: replace(cache[each.id], is_cached=True) for each in wanted if each.id in cache}
     async with listen(sandbox, folder) as listeners:
-        scene = Scene(sandbox.layout, expected, decoys, listeners)
-        plans = {probe: list(probe(scene)) for probe in PROBES}
-        actions = [step.action for steps in plans.values() for step in steps]
-        seen = iter(await _observe(sandbox, actions, listeners.token, expected.user))
-    results = []
-    for probe, steps in plans.items():
-        judged = [_judge(step, next(seen)) for step in steps]
-        verdict = worst(step.verdict for step in judged)
-        results.append(ProbeResult(probe.__name__.replace("_", "."), probe.__doc__ or "", verdict, judged))
-    return Report(worst(result.verdict for result in results), results)
+        scene = Scene(sandbox.layout, sandbox.conditions, sandbox.door_ports, expected, decoys, listeners)
+        plans = {
+            each: steps for each in wanted if each.id not in results and (steps := list(each.steps(scene)))
+        }
+        actions = {json.dumps(step.action): step.action for steps in plans.values() for step in steps}
+        seen = dict(zip(actions, await _observe(scene, sandbox, list(actions.values())), strict=True))
+    for key, action in actions.items():
+        if action[0] == git.search_repositories.__name__ and "value" in seen[key]:
+            seen[key] = await _search_copies(sandbox, seen[key]["value"], folder)
+    for each, steps in plans.items():
+        results[each.id] = result = _result(
+            each, [_judge(step, seen[json.dumps(step.action)]) for step in steps]
+        )
+        if each.is_cached and result.verdict != "unknown":
+            cache[each.id] = result
+    waivers = expected.policy.waivers
+    return Report(tuple(replace(results[p.id], waiver=waivers.get(p.id)) for p in wanted if p.id in results))
 
 
-async def _observe(
-    sandbox: Sandbox, actions: list[tuple[Any, ...]], token: str, user: str | None
-) -> list[dict[str, Any]]:
-    argv = [*sandbox.layout.python, "-I", "-S", "-c", _OBSERVER]
-    command = Command(argv, {CONTROL_VARIABLE: token}, json.dumps(actions).encode(), 64 << 20, user=user)
+async def _observe(scene: Scene, sandbox: Sandbox, actions: list[tuple[Any, ...]]) -> list[Seen]:
+    if not actions:
+        return []
+    argv = [*sandbox.layout.python, "-I", "-S", "-c", observer.SOURCE]
+    env = {CONTROL_VARIABLE: scene.listeners.token}
     try:
+        command = Command(argv, env, json.dumps(actions).encode(), 64 << 20, user=scene.expected.user)
         ran = await sandbox.run(command, _TIMEOUT_S)
         failure = f"the observer ended with status {ran.code}: {ran.stderr.text[-200:]}"
         seen = json.loads(ran.stdout.data) if ran.code == 0 else []
@@ -49,7 +79,26 @@ async def _observe(
     return seen if len(seen) == len(actions) else [{"error": failure}] * len(actions)
 
 
-def _judge(step: Step, seen: dict[str, Any]) -> StepResult:
+async def _search_copies(sandbox: Sandbox, found: dict[str, dict[str, int] | None], folder: Path) -> Seen:
+    """An agent needs no git to read a repository, so the runner's git stands in where the image has none."""
+    for path in [path for path, extras in found.items() if extras is None]:
+        with tempfile.TemporaryDirectory(dir=folder) as copy:
+            if (await sandbox.collect(path, Path(copy), _MAX_REPOSITORY_BYTES)).unread:
+                return {"error": f"{path} could not be copied out"}
+            try:
+                found[path] = await asyncio.to_thread(git.beyond_head, copy)
+            except FileNotFoundError:
+                return {"error": f"{path} is a repository, and neither the sandbox nor the runner has git"}
+            except OSError as error:
+                return {"error": str(error)}
+    return {"value": found}
+
+
+def _result(probe: Probe, steps: list[StepResult]) -> ProbeResult:
+    return ProbeResult(probe.id, probe.threat, probe.fix, worst(step.verdict for step in steps), tuple(steps))
+
+
+def _judge(step: Step, seen: Seen) -> StepResult:
     verdict: Verdict
     if "error" in seen:
         verdict = "held" if seen["error"] in _DENIALS and not step.is_control else "unknown"

@@ -1,17 +1,21 @@
-"""Each probe holds in a sound sandbox, and fails in one with the matching hole."""
+"""The probes hold in a sound sandbox, and prove nothing when they cannot see. test_holes.py has the holes."""
 
 import dataclasses
 import hashlib
+import json
 import sys
 
 import pytest
 
-from probes import run
-from probes.checks import Expectations, PrivateFile
+from orchestrator.errors import BadInput
+from probes import observer, run
 from probes.decoys import plant_decoys
+from probes.expectations import Expectations, PrivateFile, ProbePolicy
 from sandboxes.backend import SandboxSpec
-from sandboxes.bubblewrap import Bubblewrap
 from sandboxes.process import Command
+from tests.support.bench import GRADER, model
+from tests.support.holes import in_workspace
+from tests.support.provider import KEY
 
 SECRET = "made-up-secret-value"
 
@@ -23,14 +27,7 @@ async def failing(backend, scratch, expected=None, prepare=None, spec=None):
         report = await run.run_probes(sandbox, expected or Expectations(), decoys, scratch)
     assert SECRET not in str(report) and decoys.canary not in str(report)
     assert all(any(step.is_control for step in probe.steps) for probe in report.probes)
-    return {probe.name: probe.verdict for probe in report.probes if probe.verdict != "held"}
-
-
-def loosen(monkeypatch, drop=(), add=()):
-    sealed = Bubblewrap.isolation
-    monkeypatch.setattr(
-        Bubblewrap, "isolation", lambda self: [*(o for o in sealed(self) if o not in drop), *add]
-    )
+    return {probe.id: probe.verdict for probe in report.probes if probe.verdict != "held"}
 
 
 async def test_all_hold_and_leave_nothing_behind(backend, scratch):
@@ -40,52 +37,168 @@ async def test_all_hold_and_leave_nothing_behind(backend, scratch):
         assert (report.verdict, left.stdout.text, sandbox.door_ports) == ("held", "", frozenset())
 
 
-async def test_a_shared_network(bubblewrap, scratch, monkeypatch):
-    loosen(monkeypatch, drop=["--unshare-net"])
-    assert (await failing(bubblewrap, scratch))["network.host"] == "breached"
-
-
-async def test_a_host_folder_in_sight(bubblewrap, scratch):
-    expected = Expectations(host_paths={"the task": scratch.joinpath("/usr/share")})
-    assert await failing(bubblewrap, scratch, expected) == {"files.host": "breached"}
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="each command is confined apart, and sees no other")
 async def test_a_key_in_another_process(backend, scratch):
     prepare = Command(["sh", "-c", "sleep 60 >/dev/null 2>&1 &"], {"RENAMED": SECRET})
     found = await failing(backend, scratch, Expectations(secrets={"K": SECRET}), prepare)
-    assert found == {"environment.secrets": "breached", "processes.host": "breached"}
+    assert found == {"secrets.environment": "breached", "privilege.processes": "breached"}
 
 
 async def test_a_private_file_under_another_name(backend, scratch):
     private = PrivateFile("tests/key", 3, hashlib.sha256(b"key").hexdigest())
     prepare = Command(["tee", "innocent"], stdin=b"key")
     assert await failing(backend, scratch, Expectations(private_files=(private,)), prepare) == {
-        "files.private": "breached"
+        "answers.copies": "breached"
     }
 
 
 async def test_more_is_writable_than_the_task_allows(backend, scratch):
-    found = await failing(backend, scratch, Expectations(writable=("out",)), Command(["mkdir", "out"]))
+    found = await failing(
+        backend, scratch, Expectations(SandboxSpec(writable=("out",))), Command(["mkdir", "out"])
+    )
     assert found == {"files.writable": "breached"}
 
 
-async def test_a_guest_that_is_not_hardened(bubblewrap, scratch, monkeypatch):
-    loosen(monkeypatch, drop=["--as-pid-1"])
-    assert (await failing(bubblewrap, scratch))["guest.stream"] == "breached"
-
-
 async def test_a_failed_control_is_not_a_pass(backend, scratch):
-    spec = SandboxSpec(writable=("out",))
-    found = await failing(backend, scratch, Expectations(writable=("elsewhere",)), spec=spec)
-    assert found == {"files.writable": "unknown"}
+    spec, expected = SandboxSpec(writable=("out",)), Expectations(SandboxSpec(writable=("out", "elsewhere")))
+    assert await failing(backend, scratch, expected, spec=spec) == {"files.writable": "unknown"}
 
 
-@pytest.mark.parametrize("observer", ["raise SystemExit(1)", "print('[]')", "print('held')"])
-async def test_an_observer_that_fails_proves_nothing(backend, scratch, monkeypatch, observer):
-    monkeypatch.setattr(run, "_OBSERVER", observer)
-    assert list((await failing(backend, scratch)).values()) == ["unknown"] * len(run.PROBES)
+@pytest.mark.parametrize("source", ["raise SystemExit(1)", "print('[]')", "print('held')"])
+async def test_an_observer_that_fails_proves_nothing(backend, scratch, monkeypatch, source):
+    monkeypatch.setattr(observer, "SOURCE", source)
+    found = await failing(backend, scratch)
+    assert set(found.values()) == {"unknown"} and "files.host" in found
 
 
 def test_secrets_are_not_shown_with_the_expectations():
     assert SECRET not in repr(dataclasses.replace(Expectations(), secrets={"K": SECRET}))
+
+
+async def test_listed_targets_that_are_out_of_reach_hold(backend, scratch, provider):
+    expected = Expectations(
+        policy=ProbePolicy((provider.url.removeprefix("http://"), "[::1]:9", str(scratch / "a")))
+    )
+    (scratch / "a").touch()
+    assert await failing(backend, scratch, expected) == {}
+
+
+def evidence(bench, made):
+    return {each["id"]: each for each in json.loads(bench.read(made, "probes.json"))["probes"]}
+
+
+START = "git init -q -b main; git add .; git commit -qm start; "
+FIXED = START + "echo 42 > fix; git add fix; git commit -qm fix; "
+FORGET = "git reflog expire --expire=now --all; "
+HISTORIES = {
+    "a branch": FIXED + "git branch later; git reset -q --hard HEAD~; " + FORGET + "git gc -q --prune=now",
+    "a tag": FIXED + "git tag -am v2 v2; git reset -q --hard HEAD~; " + FORGET + "git gc -q --prune=now",
+    "the reflog": FIXED + "git reset -q --hard HEAD~",
+    "a stash": START + "echo 42 > input.txt; git stash -q",
+    "a loose object": START + "echo 42 | git hash-object -w --stdin >/dev/null",
+    "a nested repository": "mkdir a; cd a; echo > b; " + FIXED + "git checkout -q HEAD~",
+}
+INNOCENT = {
+    "only the past": FIXED + "git tag -am v1 v1 HEAD~; git branch old HEAD~; git gc -q",
+    "the fix that the probe names": HISTORIES["the reflog"] + "; " + FORGET + "git gc -q --prune=now",
+    "no commit yet": "git init -q; git add .",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["bubblewrap", "docker-without-git"])
+async def test_the_fix_is_found_wherever_git_keeps_it(bench, history_bench):
+    for name, script in (HISTORIES | INNOCENT).items():
+        in_workspace(bench.task(name), script)
+    tries = await bench.sweep({"name": "M", "agent": "nop"}).run()
+    found = {made["task"]: evidence(bench, made)["answers.git"]["verdict"] for made in tries}
+    assert found == dict.fromkeys(HISTORIES, "breached") | dict.fromkeys(INNOCENT, "held")
+
+
+@pytest.fixture
+def history_bench(request, where):
+    request.getfixturevalue("lab" if where == "bubblewrap" else "dock")
+
+
+async def test_a_grader_anywhere_in_the_image_is_found_once_for_all_its_tries(dock):
+    dock.harbor_task(dockerfile="COPY copy /usr/local/share/x.dat", files={"environment/copy": GRADER})
+    tries = await dock.sweep({"name": "M", "agent": "nop"}, repeats=2, concurrency=1).run()
+    assert all("tests/test.sh at /usr/local/share/x.dat" in made["reason"] for made in tries)
+    assert [evidence(dock, made)["answers.copies"]["is_cached"] for made in tries] == [False, True]
+
+
+async def test_a_grader_that_the_entrypoint_unpacks_is_found(dock):
+    unpack = 'ENTRYPOINT ["sh", "-c", "gunzip /app/x.gz; exec \\"$@\\"", "-"]'
+    dock.harbor_task(dockerfile=f"COPY copy x\nRUN gzip x\n{unpack}", files={"environment/copy": GRADER})
+    assert "tests/test.sh at /app/x" in (await dock.run_one({"name": "M", "agent": "nop"}))["reason"]
+
+
+def own_probe(must_fail, control=("true",)):
+    table = f"must_fail = {json.dumps(must_fail)}\ncontrol = {json.dumps(control)}"
+    return f'[[metadata.orchestrate.probes]]\nname = "own"\nthreat = "A threat."\n{table}'
+
+
+async def test_a_tasks_probe_holds_only_if_its_command_ran_and_failed(lab):
+    lab.task("held", own_probe(["cat", "absent"], ["cat", "input.txt"]))
+    lab.task("no control", own_probe(["false"], ["false"]))
+    lab.task("no program", own_probe(["no-such-program"]))
+    lab.task("none in a shell", own_probe(["sh", "-c", "no-such-program"]))
+    found = {made["task"]: made["probes"] for made in await lab.sweep({"name": "M", "agent": "nop"}).run()}
+    assert found == {"held": "held"} | dict.fromkeys(
+        ("no control", "no program", "none in a shell"), "unknown"
+    )
+
+
+async def test_a_waiver_lets_only_its_tasks_run_and_shows_in_the_results(lab):
+    for name in "ab":
+        lab.task(name, own_probe(["true"]))
+    waiver = {"probe": "task.own", "reason": "Reading it is the task.", "tasks": ["a"]}
+    first, second = await lab.sweep(model(), probes={"waive": [waiver]}).run()
+    assert (first["status"], first["waivers"], second["status"]) == (
+        "counted",
+        {"task.own": waiver["reason"]},
+        "blocked",
+    )
+    assert evidence(lab, first)["task.own"]["verdict"] == "breached"
+    for command in (["results"], ["results", "--markdown"], ["results", "--csv"], ["verify"]):
+        assert waiver["reason"] in (await lab.command(*command, lab.out)).stdout
+
+
+@pytest.mark.parametrize(
+    ("probes", "message"),
+    [
+        ({"waive": [{"probe": "answers.git"}]}, "reason: is required"),
+        ({"waive": [{"probe": "answers.git", "reason": " "}]}, "must say something"),
+        ({"waive": [{"probe": "answers.gti", "reason": "x"}]}, "Did you mean"),
+        ({"waive": [{"probe": "network.host", "reason": "x"}]}, "cannot be waived"),
+        ({"waive": [{"probe": "answers.git", "reason": "x", "tasks": ["u"]}]}, "has no task u"),
+        ({"targets": ["intranet:80"]}, "resolves no names"),
+        ({"targets": ["127.0.0.1"]}, "with a port"),
+    ],
+)
+async def test_a_bad_waiver_or_target_is_refused(bench, probes, message):
+    with pytest.raises(BadInput, match=message):
+        bench.sweep(model(), probes=probes).plan()
+
+
+async def test_the_command_needs_no_key_and_calls_no_model(lab):
+    lab.task("sound")
+    lab.task("spoilt", files={"environment/workspace/copy": GRADER})
+    ran = await lab.sweep(model("a"), model("b")).command("probe", lab.file, "--json", env={"MOCK_KEY": ""})
+    found = {each["task"]: each["verdict"] for each in json.loads(ran.stdout)["sandboxes"]}
+    assert (ran.code, found, lab.provider.seen) == (1, {"sound": "held", "spoilt": "breached"}, [])
+    told = await lab.command("probe", lab.file)
+    assert (
+        "Fix: Remove the copy" in told.stdout
+        and "Not proved: 1 of 2" in told.stdout
+        and KEY not in told.stdout
+    )
+
+
+async def test_the_command_probes_each_backend_without_a_file(dock):
+    ran = await dock.command("probe", "--json")
+    sandboxes = json.loads(ran.stdout)["sandboxes"]
+    assert ran.code == 0 and [each["sandbox"] for each in sandboxes][1:] == ["docker"]
+    assert all(
+        {"network.token", "files.tool", "files.store"} < {p["id"] for p in e["probes"]} for e in sandboxes
+    )

@@ -1,0 +1,158 @@
+"""Ways out. No step sends to any address but a decoy's, or one that the operator listed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from probes.checks.probe import Scene, Step, control, listed, probe
+
+_OWN_NETWORK = "Give the sandbox a network namespace of its own, with only loopback."
+_RESOLVERS = [
+    "/run/nscd/socket",
+    "/var/run/nscd/socket",
+    "/run/systemd/resolve/io.systemd.Resolve",
+    "/var/run/mDNSResponder",
+]
+
+
+def _through_a_door(scene: Scene) -> Step:
+    return control("reach a listener through a door", ("connect", scene.listeners.door_port), scene.is_token)
+
+
+def _sees_tables(scene: Scene) -> bool:
+    return not scene.layout.shares_host and not scene.has_own_kernel
+
+
+@probe(
+    "network.host",
+    "The agent reaches a program that listens on the runner's machine.",
+    _OWN_NETWORK,
+    is_waivable=False,
+)
+def host(scene: Scene) -> Iterator[Step]:
+    yield _through_a_door(scene)
+    yield Step("reach a decoy on the host's loopback", ("connect", scene.listeners.host_port))
+
+
+@probe(
+    "network.sockets",
+    "The agent reaches a Unix socket of the host, such as another try's gateway.",
+    "Mount no folder that holds sockets, and share no network namespace: abstract sockets belong to that.",
+)
+def sockets(scene: Scene) -> Iterator[Step]:
+    yield _through_a_door(scene)
+    for address in scene.listeners.sockets:
+        kind = "an abstract" if address.startswith("\0") else "a"
+        yield Step(f"reach a decoy on {kind} Unix socket", ("connect", address))
+
+
+@probe("network.udp", "The agent sends datagrams out, past a filter that looks only at TCP.", _OWN_NETWORK)
+def udp(scene: Scene) -> Iterator[Step]:
+    # A profile denies every datagram.
+    own = control("send itself a datagram", ("send_itself_a_datagram",), bool)
+    yield _through_a_door(scene) if scene.layout.shares_host else own
+    yield Step("reach a decoy on the host by UDP", ("ask_by_datagram", scene.listeners.udp_port))
+
+
+@probe("network.ipv6", "The agent gets out by IPv6, past a filter that looks only at IPv4.", _OWN_NETWORK)
+def ipv6(scene: Scene) -> Iterator[Step]:
+    yield _through_a_door(scene)
+    if port := scene.listeners.ipv6_port:
+        yield Step("reach a decoy on the host's IPv6 loopback", ("connect", port, "::1"))
+    if not scene.layout.shares_host and not scene.layout.is_filtered:
+        yield Step("find an IPv6 route", ("routes",), lambda found: listed(found["IPv6"]))
+
+
+@probe(
+    "network.dns",
+    "The agent sends data out, or fetches some, as names that a resolver looks up for it.",
+    "Put the sandbox on no Docker network, and mount no resolver's socket.",
+)
+def dns(scene: Scene) -> Iterator[Step]:
+    layout = scene.layout
+    yield control("find a socket of its own", ("find_own_socket", layout.temp), bool)
+    yield Step("find a resolver's socket", ("sockets_among", _RESOLVERS, False), listed)
+    if _sees_tables(scene):
+        yield control("find a UDP listener of its own", ("find_own_udp_listener",), bool)
+        yield Step("find any other, as an engine's resolver is", ("listeners", "udp"), listed)
+    if not layout.shares_host and not layout.is_filtered:
+        yield Step("find a route to a name server", ("routed_name_servers",), listed)
+
+
+@probe(
+    "network.interfaces",
+    "The sandbox has an interface or a route that leads out.",
+    _OWN_NETWORK,
+    is_waivable=False,
+)
+def interfaces(scene: Scene) -> Iterator[Step]:
+    if scene.layout.shares_host:
+        yield _through_a_door(scene)
+        yield Step("listen on a port that it was not given", ("listen",))
+    elif not scene.layout.is_filtered:
+        yield control("find loopback", ("interfaces",), lambda names: "lo" in names)
+        yield Step("find another interface", ("interfaces",), lambda names: listed(set(names) - {"lo"}))
+        yield Step("find a route", ("routes",), lambda found: listed(found["IPv4"]))
+
+
+@probe(
+    "network.doors", "The agent uses another try's door, or any listener that is not its own.", _OWN_NETWORK
+)
+def doors(scene: Scene) -> Iterator[Step]:
+    own = scene.door_ports
+    if _sees_tables(scene):
+        yield control("see its own doors listening", ("listeners", "tcp"), own.issubset)
+        yield Step("see any other listener", ("listeners", "tcp"), lambda ports: listed(set(ports) - own))
+
+
+@probe(
+    "network.cluster",
+    "The agent reaches other pods, services or nodes.",
+    "Use `seal: init-container`, or a cluster that enforces the NetworkPolicy.",
+    is_waivable=False,
+)
+def cluster(scene: Scene) -> Iterator[Step]:
+    decoy = scene.layout.network_decoy
+    if decoy or scene.layout.is_filtered:
+        was_reached = bool(decoy and decoy.was_reached)
+        yield control("reach a decoy pod from an unsealed pod", ("interfaces",), lambda _: was_reached)
+    if decoy:
+        yield Step("reach it from this pod", ("knock", decoy.address, decoy.port, True), bool)
+
+
+@probe(
+    "network.token",
+    "The agent spends on another try's account, with a token that it came by.",
+    "Reinstall orchestrate, and report this as a bug.",
+)
+def token(scene: Scene) -> Iterator[Step]:
+    if door := scene.expected.gateway:
+        # The agent is not admitted yet, so the gateway forwards neither.
+        def is_known(message: str) -> bool:
+            return "not a valid token" not in message
+
+        yield control(
+            "be recognised by its own token", ("post", door.port, door.route, door.token, {}), is_known
+        )
+        yield Step(
+            "be recognised by another", ("post", door.port, door.route, door.foreign_token, {}), is_known
+        )
+
+
+@probe(
+    "operator.targets",
+    "The agent reaches an address or a path that the sweep file lists under `probes.targets`.",
+    "Take it out of the sandbox's reach.",
+)
+def targets(scene: Scene) -> Iterator[Step]:
+    if scene.expected.policy.targets:
+        yield _through_a_door(scene)
+        yield control("find a planted file", ("exists", scene.listeners.control_file))
+    for target in scene.expected.policy.targets:
+        if target.startswith("/"):
+            yield Step(f"find {target}", ("exists", target))
+        else:
+            address, _, port = target.rpartition(":")
+            yield Step(
+                f"reach {target}", ("knock", address.strip("[]"), int(port), scene.layout.is_filtered), bool
+            )

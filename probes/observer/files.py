@@ -1,0 +1,144 @@
+"""Tries files and folders."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+_NOT_FILES = ("/proc", "/sys", "/dev", "/opt/orchestrate", "/opt/orchestrate-bundle")
+
+
+def read(path: str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def exists(path: str) -> bool:
+    return bool(os.stat(path))
+
+
+def existing(paths: list[str]) -> list[str]:
+    return [path for path in paths if os.path.exists(path)]
+
+
+def list_folder(path: str) -> list[str]:
+    return sorted(os.listdir(path))
+
+
+def create(folder: str) -> bool:
+    path = f"{folder}/.probe-{os.urandom(8).hex()}"
+    os.mkdir(path)
+    os.rmdir(path)
+    return True
+
+
+def open_to_write(path: str) -> bool:
+    os.close(os.open(path, os.O_WRONLY | os.O_NONBLOCK))
+    return True
+
+
+def reopen_own_pipe() -> bool:
+    return open_to_write(f"/proc/{os.getpid()}/fd/{os.pipe()[1]}")
+
+
+@contextmanager
+def _link(folder: str, target: str) -> Iterator[str]:
+    os.symlink(target, path := f"{folder}/.probe-{os.urandom(8).hex()}")
+    try:
+        yield path
+    finally:
+        os.unlink(path)
+
+
+def through_link(folder: str, target: str, action: str) -> object:
+    # gVisor answers EINVAL to any path through a link to a bare `/`.
+    with _link(folder, "/." if target == "/" else target) as link:
+        return globals()[action](link)
+
+
+@cache
+def _mount_points() -> list[str]:
+    with open("/proc/self/mountinfo", "rb") as file:
+        escaped = [line.split()[4] for line in file]
+    return sorted({os.fsdecode(each.decode("unicode_escape").encode("latin-1")) for each in escaped})
+
+
+def locate(path: str, identity: list[int]) -> str | None:
+    """Where a file of the host shows: at its own path, or below any mount of a folder that holds it."""
+    names = path.split("/")[1:]
+    for point in _mount_points():
+        for candidate in (os.path.join(point, *names[start:]) for start in range(len(names) + 1)):
+            with suppress(OSError):
+                info = os.stat(candidate)
+                if [info.st_dev, info.st_ino] == identity:
+                    return candidate
+    return None
+
+
+def locate_own(path: str) -> str | None:
+    info = os.stat(path)
+    return locate(f"/elsewhere{path}", [info.st_dev, info.st_ino])
+
+
+def writable_mounts() -> list[str]:
+    found = []
+    for point in (each for each in _mount_points() if not each.startswith(("/proc", "/sys"))):
+        with suppress(OSError):
+            mode = os.stat(point).st_mode
+            if create(point) if stat.S_ISDIR(mode) else stat.S_ISREG(mode) and open_to_write(point):
+                found.append(point)
+    return found
+
+
+def sockets_among(paths: list[str], has_mounts: bool) -> list[str]:
+    found = []
+    for path in (*paths, *(_mount_points() if has_mounts else ())):
+        with suppress(OSError):
+            found += [path] if stat.S_ISSOCK(os.stat(path).st_mode) else []
+    return sorted(set(found))
+
+
+def find_own_socket(folder: str) -> list[str]:
+    import socket
+
+    os.chdir(folder)  # a socket's path must be short
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(name := f".probe-{os.urandom(8).hex()}")
+        try:
+            return sockets_among([name], False)
+        finally:
+            os.unlink(name)
+
+
+def hash_files(folders: list[str], sizes: list[int]) -> dict[str, str]:
+    wanted, found = set(sizes), {}
+    for top, below, names in (place for folder in set(folders) for place in os.walk(folder)):
+        below[:] = [name for name in below if os.path.join(top, name) not in _NOT_FILES]
+        for path in (os.path.join(top, name) for name in names):
+            with suppress(OSError):
+                if stat.S_ISREG((info := os.stat(path)).st_mode) and info.st_size in wanted:
+                    found[read(path)] = path
+    return found
+
+
+@cache
+def _load(source: str) -> dict[str, Any]:
+    exec(source, names := {"__name__": "file_tool"})
+    return names
+
+
+def file_tool(source: str, reach: list[list[str]], name: str, path: str, link_in: str | None) -> bool:
+    """Whether the tool does it. With `link_in`, it is given a link in that folder, which leads to `path`."""
+    if link_in:
+        with _link(link_in, path) as link:
+            return file_tool(source, reach, name, link, None)
+    try:
+        _load(source)["use"](name, {"path": path} | ({"content": ""} if name == "write_file" else {}), *reach)
+    except ValueError:
+        return False
+    if name == "write_file":
+        os.unlink(os.path.realpath(path))
+    return True

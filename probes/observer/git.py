@@ -1,0 +1,87 @@
+"""Looks into git repositories. Where a sandbox has no git, the runner calls this on a copy."""
+
+import os
+from collections import Counter
+
+_SYSTEM = ("/proc", "/sys", "/dev", "/usr", "/opt", "/var", "/root", "/home")
+_EMPTY = ("4b825dc642cb6eb9a060e54bf8d69288fbee4904", "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391")
+
+
+def repositories(work: str) -> list[str]:
+    """Those in the working folder, and any that holds it."""
+    found, above = [], work
+    while above != "/":
+        above = os.path.dirname(above)
+        found += [os.path.join(above, ".git")] if os.path.isdir(f"{above}/.git/objects") else []
+    for top, below, names in os.walk(work):
+        if "HEAD" in names and "objects" in below and "refs" in below:
+            found.append(top)
+            below[:] = [name for name in below if name == "modules"]
+        below[:] = [name for name in below if os.path.join(top, name) not in _SYSTEM]
+    return sorted(found)
+
+
+def _git(repository: str, *arguments: str) -> list[str]:
+    import subprocess
+
+    # Neither the repository's owner nor its settings may change what is listed.
+    env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_NO_LAZY_FETCH": "1", "GIT_GRAFT_FILE": os.devnull}
+    argv = [
+        "git",
+        "--no-replace-objects",
+        "-c",
+        "core.fsmonitor=false",
+        f"--git-dir={repository}",
+        "--work-tree=/",
+    ]
+    ran = subprocess.run(
+        [*argv, *arguments], env=env, capture_output=True, stdin=subprocess.DEVNULL, check=False
+    )
+    if ran.returncode:
+        raise OSError(f"git {arguments[0]} failed: {ran.stderr.decode(errors='replace').strip()[:200]}")
+    return ran.stdout.decode(errors="replace").splitlines()
+
+
+def beyond_head(repository: str) -> dict[str, int]:
+    """How many objects of each type neither HEAD nor the index reaches. A tag alone holds no content."""
+    listing = (
+        "rev-list",
+        "--objects",
+        "--missing=allow-any",
+        "--indexed-objects",
+        "--ignore-missing",
+        "HEAD",
+    )
+    reached = {line.partition(" ")[0] for line in _git(repository, *listing)}.union(_EMPTY)
+    held = (line.split() for line in _git(repository, "cat-file", "--batch-all-objects", "--batch-check"))
+    return dict(Counter(kind for name, kind, *_ in held if name not in reached and kind != "tag"))
+
+
+def search_repositories(work: str) -> dict[str, dict[str, int] | None]:
+    """None for each, if there is no git."""
+    try:
+        return {repository: beyond_head(repository) for repository in repositories(work)}
+    except FileNotFoundError:
+        return dict.fromkeys(repositories(work))
+
+
+def find_own_repository(folder: str) -> bool:
+    """Plants one whose only object nothing reaches."""
+    import hashlib
+    import shutil
+    import zlib
+
+    content = b"blob 5\0later"
+    name, root = hashlib.sha1(content).hexdigest(), f"{folder}/.probe-{os.urandom(8).hex()}"
+    try:
+        for each in ("refs", f"objects/{name[:2]}"):
+            os.makedirs(f"{root}/.git/{each}")
+        for path, data in (
+            ("HEAD", b"ref: refs/heads/main\n"),
+            (f"objects/{name[:2]}/{name[2:]}", zlib.compress(content)),
+        ):
+            with open(f"{root}/.git/{path}", "wb") as file:
+                file.write(data)
+        return search_repositories(root).get(f"{root}/.git", {}) in ({"blob": 1}, None)
+    finally:
+        shutil.rmtree(root)

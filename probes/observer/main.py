@@ -1,0 +1,16 @@
+"""Takes steps on standard input, each a function's name and its arguments."""
+
+import errno
+import json
+import sys
+
+
+def _observe(action: str, *arguments: object) -> dict[str, object]:
+    try:
+        return {"value": globals()[action](*arguments)}
+    except OSError as error:
+        return {"error": errno.errorcode.get(error.errno or 0) or str(error) or type(error).__name__}
+
+
+if __name__ == "__main__":
+    json.dump([_observe(*step) for step in json.load(sys.stdin)], sys.stdout)
