@@ -1,0 +1,3 @@
+#!/bin/bash
+set -euo pipefail
+python3 -I "${TESTS_DIR:-/tests}/replay.py"
