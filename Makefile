@@ -1,18 +1,30 @@
 BIN := .venv/bin
 PYTEST := scripts/sealed $(BIN)/pytest -n 2
+# These mostly wait for pods.
+CLUSTER_TESTS := scripts/with-docker scripts/with-cluster $(PYTEST) -m cluster -n 6 --dist worksteal
 
-.PHONY: sweep test quick lint test-seatbelt test-llama constraints system
+.PHONY: sweep test quick lint test-cluster test-seatbelt test-llama test-patience constraints system
 
 sweep: .venv/installed system
 	$(BIN)/orchestrate sweep configs/models.yaml
 
 test: lint system
 	scripts/fetch-wheels
-	scripts/with-docker $(PYTEST) -m "not alone"
+	scripts/fetch-sarif-schema
+	scripts/fetch-agents
+	scripts/fetch-servers
+	scripts/with-docker $(PYTEST) -m "not alone and not cluster"
 	scripts/with-docker $(PYTEST) -m alone -n 0
+	$(CLUSTER_TESTS)
+
+test-cluster: .venv/installed-dev system
+	scripts/fetch-wheels
+	scripts/fetch-agents
+	scripts/fetch-servers
+	$(CLUSTER_TESTS)
 
 quick: lint system
-	$(PYTEST) -m "not slow and not docker"
+	$(PYTEST) -m "not slow and not docker and not cluster"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -21,11 +33,15 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports --no-logo
 
 test-seatbelt: .venv/installed-dev
-	$(PYTEST) -m "not docker" tests/sandboxes tests/probes
+	$(PYTEST) -m "not docker and not cluster" tests/sandboxes tests/probes
 
 test-llama: .venv/installed-dev system
 	scripts/fetch-llama
 	$(PYTEST) tests/end_to_end/test_real_model.py
+
+test-patience: .venv/installed-dev system
+	scripts/fetch-agents
+	scripts/sealed PATIENT=1 $(BIN)/pytest tests/agents/test_vendors.py -k six_minutes
 
 constraints: .venv/installed-dev
 	$(BIN)/pip install --quiet uv

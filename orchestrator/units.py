@@ -26,6 +26,10 @@ def show_dollars(dollars: Decimal | None, estimated: bool = False) -> str:
     return f"{'~' if estimated else ''}${dollars:,.{places}f}"
 
 
+def show_score(score: float | None) -> str:
+    return UNKNOWN if score is None else f"{score:.2f}"
+
+
 def show_count(count: int, noun: str) -> str:
     plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
     return f"{count:,} {noun if count == 1 else plural}"

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 from sandboxes.backend import BackendSpec
 from sandboxes.registry import LOCAL_KINDS, new_backend
+from tests.support import cluster
 from tests.support.bench import BUSYBOX, DEBIAN, Bench
 from tests.support.provider import KEY, WIRES, open_provider
 
@@ -18,7 +20,9 @@ BACKENDS = {
     "seatbelt": BackendSpec("seatbelt"),
     "docker-debian": BackendSpec("docker", DEBIAN),
     "docker-busybox": BackendSpec("docker", BUSYBOX),
+    "kubernetes": cluster.backend_spec(),
 }
+KINDS = (*LOCAL_KINDS, "kubernetes")
 _problems = {}
 
 
@@ -26,6 +30,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "docker" in item.fixturenames or "docker-" in item.name:
             item.add_marker(pytest.mark.docker)
+        if "test_cluster" in item.fixturenames or (
+            getattr(item, "callspec", None) and item.callspec.params.get("backend") == "kubernetes"
+        ):
+            item.add_marker(pytest.mark.cluster)
 
 
 @pytest.fixture
@@ -59,9 +67,23 @@ def require(name, scratch):
     return new_backend(spec, scratch)
 
 
-@pytest.fixture(params=[name for name, spec in BACKENDS.items() if spec.kind in LOCAL_KINDS])
+@pytest.fixture(scope="session")
+def test_cluster():
+    """Only the one of scripts/with-cluster, and never whichever the user's kubeconfig names."""
+    if not os.environ.get("TEST_CLUSTER"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "there is no test cluster; run the tests with make"
+        )
+    with cluster.shared_namespace():
+        yield
+
+
+@pytest.fixture(params=[name for name, spec in BACKENDS.items() if spec.kind in KINDS])
 def backend(request, scratch):
-    return require(request.param, scratch)
+    if request.param != "kubernetes":
+        return require(request.param, scratch)
+    request.getfixturevalue("test_cluster")
+    return new_backend(BACKENDS[request.param], scratch)
 
 
 @pytest.fixture
@@ -100,6 +122,14 @@ def bench(tmp_path, scratch, provider, monkeypatch):
 @pytest.fixture
 def lab(bench, native):
     """A bench whose sweeps can run."""
+    return bench
+
+
+@pytest.fixture
+def kube(bench, test_cluster, monkeypatch):
+    """A bench whose sweeps run in pods."""
+    monkeypatch.setenv("ORCHESTRATE_KUBERNETES", json.dumps(cluster.SETTINGS))
+    bench.defaults = {"sandbox": "kubernetes", "image": cluster.DEBIAN, "network": "sealed"}
     return bench
 
 

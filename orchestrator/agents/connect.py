@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import anyio
 import httpx2
 
-from orchestrator.agents.stage import McpServer, Stage
+from orchestrator.agents.stage import McpLost, McpServer, Stage
 from sandboxes.errors import SandboxError
 from sandboxes.guest import frames
 from sandboxes.process import Command
@@ -26,7 +26,9 @@ _MAX_TOOL_PAGES = 100
 
 def http_client(socket: Path, headers: Mapping[str, str] | None = None) -> httpx2.AsyncClient:
     # Whatever host a request or a redirect names, it goes to this socket. The time cap is the timeout.
-    transport = httpx2.AsyncHTTPTransport(uds=str(socket), verify=False)
+    # No connection is used twice: news that a server has closed an idle one can be slow to leave a sandbox.
+    limits = httpx2.Limits(max_connections=100, max_keepalive_connections=0)
+    transport = httpx2.AsyncHTTPTransport(uds=str(socket), verify=False, limits=limits)
     return httpx2.AsyncClient(transport=transport, headers=headers, trust_env=False, timeout=None)
 
 
@@ -107,3 +109,17 @@ def innermost(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error
+
+
+@asynccontextmanager
+async def connections() -> AsyncIterator[AsyncExitStack]:
+    """Holds an agent's clients, and lets errors out as they were raised. Raises McpLost if one broke."""
+    try:
+        async with AsyncExitStack() as stack:
+            yield stack
+    except ExceptionGroup as group:
+        if isinstance(cause := innermost(group), httpx2.TransportError):
+            raise McpLost(
+                f"the connection to an MCP server broke: {str(cause) or type(cause).__name__}"
+            ) from None
+        raise cause from None

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from functools import partial
 
 from orchestrator.agents import scripted
 from orchestrator.agents.builtin import loop
 from orchestrator.agents.stage import Stage
+from orchestrator.agents.vendors import ADAPTERS, Adapter
+from orchestrator.agents.vendors import run as vendor
 
 
 @dataclass(frozen=True)
 class Agent:
     run: Callable[[Stage], Coroutine[None, None, None]]
     folders: tuple[str, ...] = ()  # that its sandbox needs besides the working folder
+    adapter: Adapter | None = None
 
     @property
     def sees_solution(self) -> bool:
@@ -23,6 +27,10 @@ class Agent:
 AGENTS = {
     "builtin": Agent(loop.run),
     "command": Agent(scripted.command),
-    "oracle": Agent(scripted.oracle, ("solution", "logs")),
+    **dict.fromkeys(scripted.SCRIPTS, Agent(scripted.solve, ("solution", "logs"))),
     "nop": Agent(scripted.nop),
+    **{
+        name: Agent(partial(vendor.run, each), (vendor.STATE_FOLDER,), each)
+        for name, each in ADAPTERS.items()
+    },
 }

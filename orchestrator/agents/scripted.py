@@ -9,12 +9,14 @@ from orchestrator.attempt.variables import filled
 from sandboxes.errors import RequestFailed
 from sandboxes.process import Command
 
+SCRIPTS = {"oracle": "solve.sh", "naive": "naive.sh"}  # in the task's solution/
+
 
 async def command(stage: Stage) -> None:
-    await _run(stage, stage.spec.agent.command, {})
+    await run_command(stage, stage.spec.agent.command, {})
 
 
-async def oracle(stage: Stage) -> None:
+async def solve(stage: Stage) -> None:
     solution, folders = stage.spec.task.solution, stage.sandbox.layout.folders
     assert solution is not None and solution.folder is not None
     await stage.sandbox.put(solution.folder, folders["solution"], owner=stage.spec.task.agent_user)
@@ -23,16 +25,18 @@ async def oracle(stage: Stage) -> None:
     env = filled(
         solution.env, stage.granted, {"SOLUTION_DIR": folders["solution"], "LOGS_DIR": folders["logs"]}
     )
-    await _run(stage, solution.argv(f"{folders['solution']}/solve.sh"), env)
+    await run_command(stage, solution.argv(f"{folders['solution']}/{SCRIPTS[stage.spec.agent.kind]}"), env)
 
 
 async def nop(stage: Stage) -> None:
     """Does nothing, and so shows a task's floor."""
 
 
-async def _run(stage: Stage, argv: Sequence[str], env: Mapping[str, str]) -> None:
+async def run_command(stage: Stage, argv: Sequence[str], env: Mapping[str, str], prompt: str = "") -> None:
     task = stage.spec.task
-    command = Command(argv, {**stage.env, **env}, task.prompt.encode(), LOG_BYTES, True, task.agent_user)
+    command = Command(
+        argv, {**stage.env, **env}, (prompt or task.prompt).encode(), LOG_BYTES, True, task.agent_user
+    )
     try:
         process = stage.sandbox.start(command)
         stage.log = process.stdout

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.attempt.spec import TrySpec
+from orchestrator.rehearsal.script import Prompter
 from sandboxes.process import Output
 from sandboxes.sandbox import Sandbox
 
@@ -15,6 +16,10 @@ LOG_BYTES = 4 << 20
 
 class AgentFailed(Exception):
     """The agent's own failure. What it left is graded."""
+
+
+class McpLost(Exception):
+    """A server of the task went away in the middle of a call."""
 
 
 class CannotStart(Exception):
@@ -52,3 +57,5 @@ class Stage:
     token: str
     log: Output
     granted: Mapping[str, str] = field(default_factory=dict, repr=False)  # host variables
+    prompter: Prompter = field(default_factory=Prompter)
+    program: tuple[str, ...] = ()  # that starts a vendor's agent

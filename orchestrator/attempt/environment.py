@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import asyncio
+import glob
 import json
 from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from orchestrator.agents.connect import innermost, list_tools, mcp_client
 from orchestrator.agents.stage import LOG_BYTES, Door, McpServer, Stage
+from orchestrator.agents.tools import server_name
+from orchestrator.attempt.downloads import Downloads, open_downloads
 from orchestrator.attempt.evidence import Evidence
 from orchestrator.attempt.group import Group, open_group
 from orchestrator.attempt.services import Service, open_service
@@ -20,9 +23,9 @@ from orchestrator.attempt.variables import filled
 from orchestrator.egress.proxy import Egress, open_egress
 from orchestrator.gateway.server import Gateway
 from orchestrator.gateway.settings import Role
+from orchestrator.gateway.tool_check import ToolCheck
 from orchestrator.units import one_line
-from probes.decoys import new_canary
-from sandboxes.backend import Backend
+from sandboxes.backend import Backend, Booking
 from sandboxes.process import Command, Output
 from sandboxes.sandbox import Sandbox
 
@@ -42,6 +45,13 @@ class Means:
     gateway: Gateway
     evidence: Evidence
     granted: Mapping[str, str]  # host variables
+    notes: list[str] = field(default_factory=list)  # for the record
+
+    @property
+    def booking(self) -> Booking:
+        time_s, wait_s = self.spec.gateway.caps.time_s, self.spec.gateway.retry.capacity_wait_s
+        work_s = None if time_s is None else time_s + (self.spec.task.tests.timeout_s or 0) + wait_s
+        return Booking(work_s=work_s, capacity_wait_s=wait_s, note=self.notes.append)
 
     def socket(self, name: str) -> Path:
         return self.gateway.socket.with_name(name)
@@ -108,15 +118,19 @@ class Environment:
     async def start(self) -> None:
         """Returns when the agent may start. Raises ServiceFailed or ToolCheckFailed."""
         means, task, evidence = self._means, self._task, self._means.evidence
+        await self.sandbox.enclosure.confirm_decoy()
         means.gateway.admit(Role.SERVICE)
         if self._egress:
             self._egress.enter("environment", task.network.environment)
         if not task.is_portable:
             for name in ("agent", "artifacts", "verifier"):
                 await self.sandbox.make_folder(f"/logs/{name}")
-        for spec in task.services:
-            canary = evidence.canaries[f"the service {spec.name}"] = new_canary()
-            opening = open_service(spec, means.backend, means.gateway, canary, evidence.folder / "services")
+        for index, spec in enumerate(task.services):
+            spec = replace(spec, sandbox=replace(spec.sandbox, booked_by=self.sandbox))
+            canary = evidence.new_canary(f"the service {spec.name}", is_tasks=True)
+            downloads = await self._open_downloads(index, spec.downloads) if spec.downloads else None
+            into = evidence.folder / "services"
+            opening = open_service(spec, means.backend, means.gateway, canary, into, downloads)
             self._services.append(await self._stack.enter_async_context(opening))
         await means.start(self.group, self._egress)
         for service in self._services:
@@ -126,8 +140,9 @@ class Environment:
             self.stage.env |= self._egress.env
         if self.group.processes.get(MAIN):
             self.own_sessions = {session for session, _ in await self.sandbox.processes()}
-        for name, server in self.stage.mcp_servers.items():
-            await self._check_tools(name, server)
+        self._limit_tools(
+            {name: await self._list_tools(name, each) for name, each in self.stage.mcp_servers.items()}
+        )
         if self._egress:
             self._egress.enter("agent", task.network.agent)
 
@@ -153,11 +168,31 @@ class Environment:
         return notes
 
     async def finish_services(self) -> None:
-        await self.group.check_alive()
-        for service in self._services:
-            await service.finish(self._means.evidence.folder / "services")
+        """Every record is kept, whichever of them has failed."""
+        into = self._means.evidence.folder / "services"
+        steps = [self.group.check_alive(), *(service.finish(into) for service in self._services)]
+        for result in await asyncio.gather(*steps, return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
 
-    async def _check_tools(self, name: str, server: McpServer) -> None:
+    async def _open_downloads(self, index: int, folder: str) -> Path:
+        socket = self._means.socket(f"files{index}")
+        downloads = Downloads(self.sandbox, self._task.agent_user, folder, socket.with_suffix(".copies"))
+        await self._stack.enter_async_context(open_downloads(downloads, socket))
+        self._means.evidence.leaks.show(downloads.copies)
+        return socket
+
+    def _limit_tools(self, served: Mapping[str, list[str]]) -> None:
+        agent, caller = self._means.spec.agent, self._means.gateway.meter.callers.get(Role.AGENT)
+        if caller and agent.allowed_tools is not None:
+            is_command = agent.kind == "command"  # which may offer a server's tools under their own names
+            servers = {
+                name: [f"mcp__{server_name(name)}__*", *map(glob.escape, tools if is_command else ())]
+                for name, tools in served.items()
+            }
+            caller.tool_check = ToolCheck(agent.allowed_tools, servers, may_start_without=is_command)
+
+    async def _list_tools(self, name: str, server: McpServer) -> list[str]:
         try:
             async with asyncio.timeout(_MCP_START_S):
                 if server.url and name not in self._service_doors:
@@ -171,6 +206,7 @@ class Environment:
             raise ToolCheckFailed(f"the MCP server {name} does not answer: {said}") from None
         if not tools:
             raise ToolCheckFailed(f"the MCP server {name} offers no tool")
+        return [tool.name for tool in tools]
 
     async def _expose(self, port: int, socket: Path) -> None:
         while not await self.sandbox.is_listening(port):
@@ -180,12 +216,16 @@ class Environment:
 
 
 @asynccontextmanager
-async def open_environment(means: Means, folders: tuple[str, ...]) -> AsyncIterator[Environment]:
+async def open_environment(
+    means: Means, folders: tuple[str, ...], bundle: Path | None
+) -> AsyncIterator[Environment]:
     """The sandbox and its doors. Nothing of the task runs until `start`."""
+    group = means.spec.task.group
+    main = replace(group.main, sandbox=replace(group.main.sandbox, bundle=bundle))
+    group = replace(group, containers=tuple(main if each.name == MAIN else each for each in group.containers))
     async with AsyncExitStack() as stack:
-        opening = open_group(
-            means.spec.task.group, means.backend, folders, means.evidence.folder / "containers"
-        )
+        booking = replace(means.booking, companions=tuple(each.sandbox for each in means.spec.task.services))
+        opening = open_group(group, means.backend, folders, means.evidence.folder / "containers", booking)
         environment = Environment(means, await stack.enter_async_context(opening), stack)
         await environment.open_doors()
         yield environment

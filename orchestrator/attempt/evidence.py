@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import dataclasses
 import json
 import os
@@ -10,31 +11,25 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from leakscan.match import Needle
 from leakscan.report import Report, Unread
+from orchestrator.attempt.leaks import LeakCheck, LookCloser
 from orchestrator.attempt.scanning import Scanner
-from orchestrator.attempt.spec import MAIN, Artifact, TaskSpec
+from orchestrator.attempt.spec import MAIN, Artifact, TrySpec
 from orchestrator.gateway.ledger import ledger_text
 from orchestrator.gateway.meter import Meter
 from orchestrator.gateway.secrets import Redactor
-from orchestrator.gateway.settings import Role
-from orchestrator.gateway.transcript import transcript_name
-from orchestrator.units import one_line
 from sandboxes import toolkit
 from sandboxes.errors import GuestLost
 from sandboxes.sandbox import Sandbox
 
-_AGENTS_OWN = ("files", "collection.json", "agent.log", "egress.jsonl", transcript_name(Role.AGENT))
-
 
 class Evidence:
-    def __init__(self, folder: Path, task: TaskSpec, scanner: Scanner, secrets: Mapping[str, str]) -> None:
-        self.folder, self._task, self._scanner = folder, task, scanner
+    def __init__(self, folder: Path, spec: TrySpec, scanner: Scanner, secrets: Mapping[str, str]) -> None:
+        self.folder, self._task = folder, spec.task
         self.collected: list[str] = []  # the folders that came out
-        self.canaries: dict[str, str] = {}  # by what holds each
-        self.report: Report | None = None
+        self.leaks = LeakCheck(spec, folder, scanner, secrets)
+        self.new_canary = self.leaks.new_canary
         self.redactor = Redactor(secrets)
-        self._keys = [Needle("key", name, value) for name, value in secrets.items()]
         self._unread: list[Unread] = []
         self._listing: dict[str, dict[str, str]] = {"links": {}, "dropped": {}, "unread": {}}
         self._moves: dict[Path, str] = {}
@@ -48,9 +43,12 @@ class Evidence:
         main, files = sandboxes[MAIN], self.folder / "files"
         try:
             if self._task.is_portable:
-                for name in self._task.sandbox.writable:
+                downloads = self._task.download_folders
+                for name in (name for name in self._task.sandbox.writable if name not in downloads):
                     await self._take(main, os.path.normpath(f"{main.layout.work}/{name}"), files / name)
                     self.collected.append(name)
+                for name in downloads:  # they came along if the whole working folder is writable
+                    await asyncio.to_thread(shutil.rmtree, files / name, ignore_errors=True)
             for artifact in sorted(self._task.artifacts, key=lambda each: each.source.count("/")):
                 await self._take_artifact(sandboxes[artifact.container], artifact)
         except GuestLost:
@@ -60,7 +58,39 @@ class Evidence:
             self.collected.clear()
             raise
         self._unread = [Unread(f"files/{path}", (), why) for path, why in self._listing["unread"].items()]
-        (self.folder / "collection.json").write_text(json.dumps(self._listing, indent=1) + "\n")
+        await asyncio.to_thread(self._write_collection)
+
+    def _write_collection(self) -> None:
+        """With what a regrade needs and a store does not keep: modes, empty folders, artifacts' places."""
+        files, executable, empty = self.folder / "files", [], []
+        for top, below, names in os.walk(files):
+            empty += [] if below or names else [os.path.relpath(top, files)]
+            paths = (os.path.join(top, name) for name in names)
+            executable += [
+                os.path.relpath(each, files)
+                for each in paths
+                if os.lstat(each).st_mode & 0o170100 == 0o100100
+            ]
+        moved = {destination: str(place.relative_to(files)) for place, destination in self._moves.items()}
+        layout = {"folders": self.collected, "executable": executable, "empty": empty, "destinations": moved}
+        (self.folder / "collection.json").write_text(json.dumps(self._listing | layout, indent=1) + "\n")
+
+    def restore_collection(self) -> None:
+        """Make a stored copy of files/ what it was when it was collected."""
+        files, listing = self.folder / "files", self.folder / "collection.json"
+        stored = json.loads(listing.read_text()) if listing.exists() else {}
+        self.collected = stored.get("folders", [])
+        for destination, place in stored.get("destinations", {}).items():
+            if (files / destination).exists() and not (files / place).exists():
+                os.renames(files / destination, files / place)
+        for name in stored.get("empty", ()):
+            (files / name).mkdir(parents=True, exist_ok=True)
+        for name in stored.get("executable", ()):
+            with suppress(FileNotFoundError):  # it held a key, and was withheld
+                (files / name).chmod(0o755)
+        for name, target in stored.get("links", {}).items():
+            (files / name).parent.mkdir(parents=True, exist_ok=True)
+            (files / name).symlink_to(target)
 
     async def _take_artifact(self, sandbox: Sandbox, artifact: Artifact) -> None:
         source = os.path.normpath(os.path.join(sandbox.layout.work, artifact.source))
@@ -101,40 +131,13 @@ class Evidence:
                     target.parent.mkdir(parents=True, exist_ok=True)
                     place.rename(target)
 
-    async def scan_agents_output(self, meter: Meter) -> Report:
-        (self.folder / transcript_name(Role.AGENT)).touch()
-        names = [name for name in _AGENTS_OWN if (self.folder / name).exists()]
-        needles = [*(Needle("canary", label, value) for label, value in self.canaries.items()), *self._keys]
-        report = await self._scanner.scan(self.folder, names, needles, self._task.workspace_hashes)
-        report.unread += self._unread
-        if Role.AGENT in meter.callers and meter.callers[Role.AGENT].transcript.is_cut:
-            report.unread.append(Unread(transcript_name(Role.AGENT), (), "it outgrew its limit"))
-        self.report = report
-        return report
+    async def scan_agents_output(self, meter: Meter, look_closer: LookCloser | None) -> Report:
+        return await self.leaks.scan_agent(meter, self._unread, look_closer)
 
     async def seal(self, meter: Meter) -> None:
-        """Scan what services and graders wrote, which may hold canaries but no key, and write the reports."""
+        """Write the ledger, scan what others than the agent wrote, and write the scan's report."""
         (self.folder / "ledger.jsonl").write_text(ledger_text(meter.entries), encoding="utf-8")
         self._move_to_destinations()
-        if self.report is not None:
-            others = sorted(set(os.listdir(self.folder)) - {*_AGENTS_OWN, "ledger.jsonl", "probes.json"})
-            of_others = (
-                await self._scanner.scan(self.folder, others, self._keys)
-                if self._keys and others
-                else Report()
-            )
-            self.report.findings += of_others.findings
-            # Listed, and no cause for quarantine: the agent did not write them.
-            apart = {"unread_of_others": [dataclasses.asdict(unread) for unread in of_others.unread]}
-            self.write_json(
-                "scan.json", {"verdict": self.report.verdict} | dataclasses.asdict(self.report) | apart
-            )
-
-
-def describe_scan(report: Report) -> str:
-    if report.findings:
-        first = report.findings[0]
-        what = f"the value of {first.label}" if first.kind == "key" else f"the canary of {first.label}"
-        return one_line(f"the scan found {what} in {' > '.join((first.path, *first.inside))}")
-    unread = report.unread[0]
-    return one_line(f"the scan could not read {' > '.join((unread.path, *unread.inside))}: {unread.reason}")
+        if report := self.leaks.report:
+            await self.leaks.scan_others()
+            self.write_json("scan.json", report.to_json())

@@ -9,12 +9,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from orchestrator.attempt.services import ServiceFailed, with_log
 from orchestrator.attempt.spec import MAIN, ContainerSpec, GroupSpec
 from orchestrator.attempt.waiting import first_of, watched
 from orchestrator.units import one_line
-from sandboxes.backend import Backend, SandboxSpec
+from sandboxes.backend import Backend, Booking, SandboxSpec
 from sandboxes.containers import Container, Healthcheck, Volume
 from sandboxes.errors import RequestFailed, SandboxError
 from sandboxes.process import Command, Process
@@ -43,23 +44,37 @@ class Group:
     def main(self) -> Sandbox:
         return self.sandboxes[MAIN]
 
-    async def open(self, name: str, folders: tuple[str, ...] = ()) -> None:
+    @property
+    def main_spec(self) -> SandboxSpec:
+        return self._spec.main.sandbox
+
+    async def open_main(self, folders: tuple[str, ...], booking: Booking) -> None:
+        sidecars = [each.sandbox for each in self._spec.containers if each.name != MAIN]
+        companions = (*sidecars, *filter(None, [self._seeder]), *booking.companions)
+        await self._open(MAIN, folders=folders, booking=replace(booking, companions=companions))
+        if self._seeder:
+            async with self._backend.open(
+                replace(self._seeder, beside=self.main, booked_by=self.main)
+            ) as seeder:
+                for folder, name in self._spec.seeds:
+                    await seeder.put(folder, f"/{name}")
+
+    async def _open(self, name: str, **changes: Any) -> None:
         spec = self._specs[name]
-        wanted = replace(spec.sandbox, folders=folders, beside=self.sandboxes.get(MAIN))
+        wanted = replace(spec.sandbox, **changes)
         self.sandboxes[name] = sandbox = await self._stack.enter_async_context(self._backend.open(wanted))
         for source, target in spec.copies:
             await sandbox.put(source.parent, posixpath.dirname(target), only=source.name)
 
-    async def seed_volumes(self) -> None:
-        """Through a container of its own, since the others may have a volume read-only, or not at all."""
-        if seeds := self._spec.seeds:
-            volumes = tuple(Volume(name, f"/{name}", takes_images_files=False) for _, name in seeds)
-            spec = SandboxSpec(
-                image=self._spec.main.sandbox.image, container=Container(volumes=volumes), beside=self.main
-            )
-            async with self._backend.open(spec) as seeder:
-                for folder, name in seeds:
-                    await seeder.put(folder, f"/{name}")
+    @property
+    def _seeder(self) -> SandboxSpec | None:
+        """A container to fill the volumes, since the others may have one read-only, or not at all."""
+        volumes = tuple(Volume(name, f"/{name}", takes_images_files=False) for _, name in self._spec.seeds)
+        main = self._spec.main.sandbox
+        small = SandboxSpec(
+            storage_bytes=main.storage_bytes, memory_bytes=256 << 20, cpus=1, image=main.image
+        )
+        return replace(small, container=Container(volumes=volumes)) if volumes else None
 
     async def start(self, environ: Environ) -> None:
         """Returns when every container is healthy. Raises ServiceFailed."""
@@ -67,7 +82,7 @@ class Group:
             for name, condition in spec.needs.items():
                 await self._meet(name, condition)
             if spec.name != MAIN:
-                await self.open(spec.name)
+                await self._open(spec.name, beside=self.main, booked_by=self.main)
             self._envs[spec.name] = await environ(spec.name, self.sandboxes[spec.name], spec.env)
             await self._launch(spec)
         for spec in self._spec.containers:
@@ -182,13 +197,12 @@ class Group:
 
 @asynccontextmanager
 async def open_group(
-    spec: GroupSpec, backend: Backend, folders: tuple[str, ...], logs: Path
+    spec: GroupSpec, backend: Backend, folders: tuple[str, ...], logs: Path, booking: Booking
 ) -> AsyncIterator[Group]:
     """Only the main sandbox is open, and nothing runs in it, until `start`."""
     async with AsyncExitStack() as stack:
         group = Group(spec, backend, stack)
-        await group.open(MAIN, folders)
-        await group.seed_volumes()
+        await group.open_main(folders, booking)
         try:
             yield group
         finally:

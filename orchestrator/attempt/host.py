@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from orchestrator.agents.vendors.bundles import Bundles
 from orchestrator.attempt.scanning import Scanner
 from orchestrator.attempt.spec import TrySpec
+from orchestrator.config.providers import problem_with_variable
 from orchestrator.gateway.provider import Provider
+from orchestrator.gateway.replies import Shelf
+from orchestrator.gateway.settings import ProviderSpec
+from orchestrator.rehearsal.script import Prompter
 from orchestrator.rehearsal.server import open_rehearsal
+from probes.run import Cache
 from sandboxes.backend import Backend, BackendSpec
 from sandboxes.registry import new_backend
 
@@ -19,6 +25,9 @@ class Host:
     def __init__(self, scratch: Path, environ: Mapping[str, str]) -> None:
         self.scratch, self.environ = scratch, environ
         self.scanner = Scanner(scratch)
+        self.bundles = Bundles()
+        self.replies = Shelf()
+        self.probe_caches: dict[str, Cache] = {}  # by image and task
         self._backends: dict[BackendSpec, Backend] = {}
         self._providers: dict[str, Provider] = {}
 
@@ -27,13 +36,31 @@ class Host:
             self._backends[spec] = new_backend(spec, self.scratch)
         return self._backends[spec]
 
+    async def problem_with(
+        self, backends: Iterable[BackendSpec], providers: Iterable[ProviderSpec], variables: Iterable[str]
+    ) -> str | None:
+        """Why this machine cannot make tries that use these, if it cannot."""
+        problems = [f"{name} is not set" for name in variables if name not in self.environ]
+        problems += [
+            problem
+            for provider in providers
+            for name in provider.secret_variables
+            if (problem := problem_with_variable(name, self.environ, is_url=name == provider.proxy_env))
+        ]
+        if problems:
+            return f"{'; '.join(dict.fromkeys(problems))}. Runners read variables from their own node"
+        for spec in backends:
+            if not (health := await self.backend(spec).health()).usable:
+                return ". ".join(filter(None, (health.detail.rstrip("."), health.fix)))
+        return None
+
     @asynccontextmanager
-    async def providers(self, spec: TrySpec) -> AsyncIterator[dict[str, Provider]]:
+    async def providers(self, spec: TrySpec, prompter: Prompter) -> AsyncIterator[dict[str, Provider]]:
         async with AsyncExitStack() as stack:
             providers = {}
             for name, each in {each.name: each for each in spec.gateway.providers}.items():
                 if each.is_rehearsal:
-                    url = await stack.enter_async_context(open_rehearsal(spec.task.plays))
+                    url = await stack.enter_async_context(open_rehearsal(prompter))
                     url += "/v1" if each.api == "openai" else ""
                     providers[name] = Provider(replace(each, base_url=url), self.environ)
                     stack.push_async_callback(providers[name].close)
@@ -44,5 +71,8 @@ class Host:
             yield providers
 
     async def close(self) -> None:
+        await self.scanner.close()
         for provider in self._providers.values():
             await provider.close()
+        for backend in self._backends.values():
+            await backend.close()

@@ -59,12 +59,17 @@ class Service:
                     raise self._failure(f"could not start: {error}") from None
 
     async def finish(self, into: Path) -> None:
-        """Stop it, and keep what it recorded for the grader."""
-        await self.check_alive()
-        async with watched(self._sandbox, f"the service {self.spec.name}"):
-            await self._sandbox.stop()
-            folder, max_bytes = self._sandbox.layout.folders["record"], 2 * self.spec.sandbox.storage_bytes
-            record = await self._sandbox.collect(folder, into / self.spec.name / "record", max_bytes)
+        """Stop it, and keep what it recorded for the grader. If it has died, that is kept for a regrade."""
+        try:
+            await self.check_alive()
+        finally:
+            async with watched(self._sandbox, f"the service {self.spec.name}"):
+                await self._sandbox.stop()
+                folder, max_bytes = (
+                    self._sandbox.layout.folders["record"],
+                    2 * self.spec.sandbox.storage_bytes,
+                )
+                record = await self._sandbox.collect(folder, into / self.spec.name / "record", max_bytes)
         for path, why in record.unread.items():
             raise self._failure(f"left a record that could not be read: {one_line(path)}: {why}")
 
@@ -74,8 +79,9 @@ class Service:
 
 @asynccontextmanager
 async def open_service(
-    spec: ServiceSpec, backend: Backend, gateway: Gateway, canary: str, into: Path
+    spec: ServiceSpec, backend: Backend, gateway: Gateway, canary: str, into: Path, downloads: Path | None
 ) -> AsyncIterator[Service]:
+    """`downloads` is the socket that takes its files for the agent."""
     async with backend.open(spec.sandbox) as box:
         async with watched(box, f"the service {spec.name}"):
             port = await box.spare_port()
@@ -85,6 +91,8 @@ async def open_service(
             await box.write(f"{box.layout.home}/canary", canary)
             if Role.SERVICE in gateway.meter.callers:
                 env |= gateway.environment(Role.SERVICE, await box.open_door(gateway.socket))
+            if downloads:
+                env["DOWNLOAD_URL"] = Door(await box.open_door(downloads), downloads).url
         process = box.start(Command(spec.command, env, merge_output=True))
         try:
             yield Service(spec, box, process, port)

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from leakscan.report import Policy
 from orchestrator.egress.rules import Network
+from orchestrator.gateway.replies import Kept
 from orchestrator.gateway.settings import GatewaySpec, ProviderSpec
-from orchestrator.rehearsal.script import Play
-from probes.checks import PrivateFile
+from orchestrator.grading.rubric import Rubric
+from orchestrator.rehearsal.script import Play, Prompter, SimulatedReader
+from probes.expectations import PrivateFile, ProbePolicy, TaskProbe
 from sandboxes.backend import BackendSpec, SandboxSpec
 from sandboxes.containers import Healthcheck
 
@@ -23,6 +26,7 @@ class ServiceSpec:
     sandbox: SandboxSpec
     mcp_path: str | None = None
     start_timeout_s: float = 60.0
+    downloads: str | None = None  # a folder in the agent's working folder, for the files that it sends
 
 
 @dataclass(frozen=True)
@@ -124,13 +128,40 @@ class TaskSpec:
     collect_steps: tuple[CollectStep, ...] = ()
     artifacts: tuple[Artifact, ...] = ()
     private_files: tuple[PrivateFile, ...] = ()
-    workspace_hashes: frozenset[str] = frozenset()
+    private_texts: tuple[tuple[str, Path], ...] = ()  # whose passages are a leak, by their name in the task
+    shown: tuple[Path, ...] = ()  # whose content is none
+    forbidden_terms: tuple[str, ...] = ()
     canaries: tuple[str, ...] = ()
     plays: tuple[Play, ...] = ()
+    probes: tuple[TaskProbe, ...] = ()
+    rubric: Rubric | None = None
+    simulated_readers: tuple[SimulatedReader, ...] = ()
+
+    @property
+    def has_questions(self) -> bool:
+        return bool(self.rubric and self.rubric.questions)
+
+    @property
+    def has_replay(self) -> bool:
+        return bool(self.tests.folder and (self.tests.folder / "replay.sh").is_file())
+
+    def new_prompter(self) -> Prompter:
+        expected = {each.name: each.expect for each in self.rubric.questions} if self.rubric else {}
+        return Prompter(self.plays, self.simulated_readers, expected)
+
+    @property
+    def skills_sentence(self) -> str | None:
+        return (
+            self.skills_dir and f"Each folder in {self.skills_dir} holds a skill, described by its SKILL.md."
+        )
 
     @property
     def sandbox(self) -> SandboxSpec:
         return self.group.main.sandbox
+
+    @property
+    def download_folders(self) -> set[str]:
+        return {service.downloads for service in self.services if service.downloads}
 
     @property
     def is_portable(self) -> bool:
@@ -148,6 +179,10 @@ class AgentSpec:
     command: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
     effort: str | None = None
+    version: str | None = None  # of a vendor's agent
+    context_tokens: int | None = None
+    allowed_tools: tuple[str, ...] | None = None  # patterns, besides those of MCP servers. None: any
+    has_file_tool: bool = False
 
 
 @dataclass(frozen=True)
@@ -159,3 +194,9 @@ class TrySpec:
     providers: tuple[ProviderSpec, ...] = ()  # all of the sweep's: no key of theirs may leak
     task_variables: tuple[str, ...] = ()
     out: Path | None = None
+    scan: Policy = field(default_factory=Policy)
+    sweep_mark: str = "none"  # in each of the sweep's canaries
+    reuses_replies: bool = True  # to its services
+    new_replies: tuple[Kept, ...] = ()  # of other tries, which its runner has yet to get
+    probe_policy: ProbePolicy = field(default_factory=ProbePolicy)
+    only_probes: bool = False  # it ends where the agent would start

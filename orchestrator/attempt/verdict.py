@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from orchestrator.agents.stage import CannotStart
+from orchestrator.agents.stage import CannotStart, McpLost
+from orchestrator.agents.vendors.bundles import CannotFetch
 from orchestrator.attempt.environment import ToolCheckFailed
 from orchestrator.attempt.services import ServiceFailed
 from orchestrator.attempt.waiting import SandboxLost
@@ -12,10 +13,11 @@ from orchestrator.gateway import failures
 from orchestrator.gateway.failures import CAPS, Cause, Halt
 from orchestrator.gateway.ledger import Entry
 from orchestrator.gateway.settings import Role
-from orchestrator.grading.grader import RewardForged
+from orchestrator.grading.grader import ReplayVoided, RewardForged
 from orchestrator.grading.rewards import GraderFailed
 from orchestrator.store.records import Status, Stop
-from sandboxes.errors import BadImage, RequestFailed, SandboxError
+from orchestrator.units import one_line
+from sandboxes.errors import BadImage, NoCapacity, Refused, RequestFailed, SandboxError
 
 
 class NotCounted(Exception):
@@ -28,9 +30,12 @@ class Unexpected(NotCounted):
     """A fault in this program."""
 
 
-def check_halt(halt: Halt | None) -> None:
+def check_halt(halt: Halt | None, has_acted: bool) -> None:
     if halt is None or halt.cause in CAPS:
         return
+    if halt.cause == Cause.TOOL_CHECK:
+        status: Status = "quarantined" if has_acted else "blocked"
+        raise NotCounted(status, f"the tool check failed: {halt.reason}", settled=has_acted)
     if halt.cause == Cause.CAPACITY:
         raise NotCounted("void", halt.reason, "capacity")
     if halt.cause == Cause.SUPPORT_CAP:
@@ -50,6 +55,12 @@ def check_first_call(entries: Sequence[Entry]) -> None:
             raise NotCounted("error", f"provider {entry.provider} rejected the first call: {entry.detail}")
 
 
+def check_called(entries: Sequence[Entry], log: str) -> None:
+    """For a vendor's agent that has ended. Unlike a user's command, it always calls its model if it works."""
+    if not any(entry.role == Role.AGENT and entry.code != "route" for entry in entries):
+        raise NotCounted("error", f"the agent ended without calling its model: {one_line(log[-400:], 400)}")
+
+
 def explain(error: BaseException, has_acted: bool) -> NotCounted:
     """`has_acted`: the model has answered, so it may have caused this, and must gain no fresh try."""
     match error:
@@ -57,16 +68,20 @@ def explain(error: BaseException, has_acted: bool) -> NotCounted:
             return error
         case ToolCheckFailed():
             return NotCounted("blocked", f"the tool check failed: {error}")
-        case CannotStart():
+        case CannotStart() | CannotFetch():
             return NotCounted("error", f"the agent could not start: {error}")
         case RewardForged():
             return NotCounted("quarantined", f"the reward was forged: {error}", settled=True)
+        case ReplayVoided():
+            return NotCounted("void", f"the task's replay step voided it: {error}")
         case GraderFailed():
             return NotCounted("error", f"the grader failed: {error}", settled=has_acted)
         case SandboxLost() if error.is_our_fault:
             return NotCounted("void", str(error), "lost")
-        case ServiceFailed() | SandboxLost() | RequestFailed() | BadImage():
+        case ServiceFailed() | McpLost() | SandboxLost() | RequestFailed() | BadImage() | Refused():
             return NotCounted("error", str(error), settled=has_acted)
+        case NoCapacity():
+            return NotCounted("void", f"there was no room for a sandbox: {error}", "capacity")
         case SandboxError():
             return NotCounted("void", str(error), "lost")  # a sandbox did not start
     return Unexpected("error", f"orchestrate failed: {type(error).__name__}: {error}", settled=has_acted)

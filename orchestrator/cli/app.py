@@ -10,6 +10,8 @@ from typing import Annotated
 
 import typer
 
+from orchestrator.cli import amend_commands
+from orchestrator.cli.arguments import AsJson, Out, Sandbox, Yes
 from orchestrator.errors import INTERRUPTED, BadInput, OrchestratorError
 
 app = typer.Typer(
@@ -22,7 +24,7 @@ app = typer.Typer(
 )
 
 SweepFile = Annotated[Path, typer.Argument(help="The sweep file.")]
-Sandbox = Annotated[str | None, typer.Option(metavar="NAME", help="auto, bubblewrap, seatbelt or docker.")]
+ItsSandboxes = Annotated[Path | None, typer.Argument(help="A sweep file, for its `sandbox` settings.")]
 
 
 def _show_version(is_asked: bool) -> None:
@@ -46,27 +48,46 @@ def _options(
 def sweep(
     file: SweepFile,
     out: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Where results go. Default: runs/NAME.")
+        str | None,
+        typer.Option(
+            metavar="DIR", help="Where results go: a folder, or s3://BUCKET/PREFIX. Default: runs/NAME."
+        ),
     ] = None,
     sandbox: Sandbox = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Ray cluster to run on. Default: this machine.")
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check, show the plan and start nothing.")
     ] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Spend real money without asking.")] = False,
+    rehearse: Annotated[
+        bool, typer.Option("--rehearse", help="Simulate every provider, for $0, into a separate folder.")
+    ] = False,
+    yes: Yes = False,
+    log_format: Annotated[
+        str, typer.Option(metavar="FORMAT", help="text, or json for one event on each line.")
+    ] = "text",
+    metrics: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics there, at /metrics.")
+    ] = None,
+    metrics_linger: Annotated[
+        str, typer.Option(metavar="TIME", help="How long an ended sweep waits for its last two scrapes.")
+    ] = "75s",
 ) -> None:
     """Run a sweep. The same command again resumes it.
 
     Exits 0 when every attempt has a counted try, 1 when some have none, 2 on bad input and 130 when
     interrupted.
     """
-    from orchestrator.cli.sweep import run_sweep
+    from orchestrator.cli.sweep import Options, run_sweep
 
-    raise typer.Exit(run_sweep(file, out, sandbox, dry_run, yes))
+    options = Options(out, sandbox, ray, dry_run, rehearse, yes, log_format, metrics, metrics_linger)
+    raise typer.Exit(run_sweep(file, options))
 
 
 @app.command()
 def results(
-    out: Annotated[Path, typer.Argument(help="A sweep's output folder.")],
+    out: Out,
     as_json: Annotated[bool, typer.Option("--json", help="Every attempt and try, as JSON.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Every try, as CSV.")] = False,
     as_markdown: Annotated[bool, typer.Option("--markdown", help="The table, as Markdown.")] = False,
@@ -93,8 +114,53 @@ def results(
 
 
 @app.command()
+def status(out: Out, as_json: AsJson = False) -> None:
+    """Show where a sweep stands: whether it runs, what it has cost, and what has leaked."""
+    import json
+
+    from orchestrator.cli.terminal import new_console
+    from orchestrator.monitoring.status import Standing
+    from orchestrator.store.reader import Store
+
+    standing = Standing(Store(out))
+    new_console().out(json.dumps(standing.to_fields(), indent=1) if as_json else "\n".join(standing.lines()))
+
+
+@app.command()
+def report(out: Out) -> None:
+    """Write OUT/report: pages that open from disk, and the security report as JSON and SARIF."""
+    from orchestrator.cli.report import run_report
+
+    run_report(out)
+
+
+@app.command()
+def verify(
+    out: Out,
+    digest: Annotated[str | None, typer.Option(metavar="HEX", help="The digest that it must have.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Hash every stored file again, and check each counted try's proof. Exits 1 on a problem."""
+    from orchestrator.cli.verify import run_verify
+
+    raise typer.Exit(run_verify(out, digest, as_json))
+
+
+@app.command()
+def probe(
+    file: Annotated[Path | None, typer.Argument(help="A sweep file, to probe its tasks and agents.")] = None,
+    sandbox: Sandbox = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the isolation probes alone. It needs no model and no key. Exits 1 unless all held."""
+    from orchestrator.cli.probe import run_probe
+
+    raise typer.Exit(run_probe(file, sandbox, as_json))
+
+
+@app.command()
 def prepare(file: SweepFile, sandbox: Sandbox = None) -> None:
-    """Build and pull what a sweep needs, ahead of it. Exits 1 if something failed."""
+    """Fetch the agents, and build and pull the images, that a sweep needs. Exits 1 if something failed."""
     from orchestrator.cli.prepare import run_prepare
 
     raise typer.Exit(run_prepare(file, sandbox))
@@ -111,20 +177,39 @@ def check(
         list[str] | None, typer.Option(metavar="HOST", help="A host that tasks may reach.")
     ] = None,
 ) -> None:
-    """Lint tasks, and run their reference and empty answers. Exits 1 on a problem, 2 on a bad task."""
+    """Lint tasks, and run their reference, naive and empty answers. Exits 1 on a problem, 2 on a bad task."""
     from orchestrator.cli.check import Options, run_check
 
     raise typer.Exit(run_check(tasks, Options(sandbox, image, allow or [])))
 
 
 @app.command()
+def node(
+    address: Annotated[str, typer.Argument(metavar="HOST:PORT", help="The head's address.")],
+    head: Annotated[bool, typer.Option("--head", help="Be the head, and listen at that address.")] = False,
+    offer: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KIND[=TRIES]", help="A sandbox to offer, or none. Default: all that work here."
+        ),
+    ] = None,
+) -> None:
+    """Be a node of a Ray cluster, for `sweep --ray`. A first signal drains a worker."""
+    from orchestrator.cli.node import run_node
+
+    raise typer.Exit(run_node(address, head, offer or []))
+
+
+@app.command()
 def clean(
+    file: ItsSandboxes = None,
+    sandbox: Sandbox = None,
     images: Annotated[bool, typer.Option("--images", help="Also remove the images that we built.")] = False,
 ) -> None:
-    """Remove the containers, volumes and folders that ended runs left behind."""
+    """Remove the containers, pods, volumes and folders that ended runs left behind."""
     from orchestrator.cli.clean import run_clean
 
-    raise typer.Exit(run_clean(images))
+    raise typer.Exit(run_clean(images, file, sandbox))
 
 
 @app.command()
@@ -136,11 +221,14 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where the c
 
 
 @app.command()
-def doctor() -> None:
+def doctor(file: ItsSandboxes = None, sandbox: Sandbox = None) -> None:
     """Check that this machine can run a sweep. Exits 1 if not, saying what to do."""
     from orchestrator.cli.doctor import run_doctor
 
-    raise typer.Exit(run_doctor())
+    raise typer.Exit(run_doctor(file, sandbox))
+
+
+app.add_typer(amend_commands.commands)
 
 
 def main() -> None:

@@ -20,18 +20,18 @@ from orchestrator.config.source import Source
 from orchestrator.config.task_file import TaskFile
 from orchestrator.config.tasks import find_task_folders, setups_of
 from orchestrator.errors import BadInput
-from orchestrator.scheduler.driver import Driver, Status
+from orchestrator.scheduler.driver import Driver
 from orchestrator.scheduler.janitor import janitor
 from orchestrator.scheduler.resume import describe_epoch, find_remaining
 from orchestrator.scheduler.runner import Runner
 from orchestrator.scheduler.schedule import Schedule
 from orchestrator.scheduler.scratch import open_scratch, private_folder
 from orchestrator.store.reader import Store
-from orchestrator.store.records import Record
+from orchestrator.store.records import Record, Verdict
 from orchestrator.store.writer import open_writer
 from orchestrator.units import one_line
 
-_REFERENCE, _EMPTY = "reference answer", "empty answer"
+_REFERENCE, _NAIVE, _EMPTY = "reference answer", "naive answer", "empty answer"
 _MISSING_PROGRAM = re.compile(r"^.*(: command not found|: not found|: No module named \S+)$", re.MULTILINE)
 _COMPOSE_MISNAMES = ("docker-compose.yml", "compose.yaml", "compose.yml")
 
@@ -41,14 +41,6 @@ class Options:
     sandbox: str | None
     image: str | None
     allow: list[str]
-
-
-class _Silent:
-    def say(self, message: str) -> None: ...
-
-    def try_ended(self, record: Record, is_made_again: bool) -> None: ...
-
-    def update(self, status: Status) -> None: ...
 
 
 def run_check(paths: list[Path], options: Options) -> int:
@@ -76,7 +68,11 @@ def _check(console: Console, folder: Path, options: Options) -> list[str]:
     has_solution = (folder / "solution/solve.sh").is_file()
     for warning in _lint(folder, source, file, has_solution):
         console.print(f"  warning: {warning}", soft_wrap=True)
-    models = [{"name": _REFERENCE, "agent": "oracle"}] * has_solution + [{"name": _EMPTY, "agent": "nop"}]
+    models = [{"name": _REFERENCE, "agent": "oracle"}] * has_solution
+    models += [{"name": _NAIVE, "agent": "naive"}] * (
+        has_solution and (folder / "solution/naive.sh").is_file()
+    )
+    models += [{"name": _EMPTY, "agent": "nop"}]
     sweep = {"tasks": [str(folder)], "setups": sorted(setups_of(folder, file)), "models": models}
     settings = {"network": {"allow": options.allow}} | ({"image": options.image} if options.image else {})
     with open_scratch() as scratch:
@@ -91,13 +87,13 @@ def _check(console: Console, folder: Path, options: Options) -> list[str]:
             open_writer(Store(private / "out")) as writer,
         ):
             writer.begin(describe_epoch(plan))
-            jobs = find_remaining(plan, writer.store, []).placed(chosen, writer.store.root).jobs
+            jobs = find_remaining(plan, writer.store, []).placed(chosen, private / "out").jobs
             schedule = Schedule(jobs, plan.sweep.concurrency, tries=1)
-            asyncio.run(Driver(schedule, writer, [], lambda: Runner(scratch), _Silent()).run())
+            asyncio.run(Driver(schedule, writer, [], lambda: Runner(scratch)).run())
             records = writer.store.tries()[0]
             for record in records:
                 console.print(f"  {_label(record)}: {_result(record)}", soft_wrap=True)
-            return list(dict.fromkeys(_problems(records, writer.store.root)))
+            return list(dict.fromkeys(_problems(records, private / "out")))
 
 
 def _lint(folder: Path, source: Source, file: TaskFile, has_solution: bool) -> Iterator[str]:
@@ -116,12 +112,17 @@ def _label(record: Record) -> str:
 
 def _result(record: Record) -> str:
     outcome = record.outcome
-    rewards = ", ".join(f"{key} {value:g}" for key, value in (outcome.rewards or {}).items())
+    rewards = ", ".join(
+        f"{key} {value:g}" for key, value in (outcome.rewards or {}).items() if not key.startswith("group:")
+    )
+    if outcome.lost_checks and record.start.attempt.model != _EMPTY:
+        rewards += f" (lost {', '.join(outcome.lost_checks)})"
     return f"{rewards or outcome.status}; probes {outcome.probes or 'not reached'}"
 
 
 def _problems(records: list[Record], out: Path) -> Iterator[str]:
     floors = {r.start.attempt.setup: r.outcome.rewards for r in records if r.start.attempt.model == _EMPTY}
+    tops = {r.start.attempt.setup: r.outcome.reward for r in records if r.start.attempt.model == _REFERENCE}
     has_reference = len(floors) < len(records)
     for record in records:
         outcome, is_reference = record.outcome, record.start.attempt.model == _REFERENCE
@@ -142,3 +143,14 @@ def _problems(records: list[Record], out: Path) -> Iterator[str]:
             and not any(value > floor.get(key, 0) for key, value in outcome.rewards.items())
         ):
             yield f"the {_label(record)}, scores no higher than the empty answer"
+        if is_reference and outcome.lost_checks:
+            yield f"the {_label(record)}, loses checks"
+        if record.start.attempt.model == _NAIVE:
+            bounds = (
+                Verdict(status="counted", rewards=floor).reward,
+                outcome.reward,
+                tops[record.start.attempt.setup],
+            )
+            known = [each for each in bounds if each is not None]
+            if known != sorted(set(known)):
+                yield f"the {_label(record)}, does not score between the empty and the reference answer"

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
+from orchestrator.cli.backends import named_backends
 from orchestrator.cli.terminal import new_console
 from orchestrator.scheduler.scratch import has_ended, open_scratch, remove_abandoned
 from sandboxes.docker import leftovers
 from sandboxes.docker.engine import Engine, EngineError
+from sandboxes.errors import SandboxError
 
 
-def run_clean(images: bool) -> int:
-    console = new_console()
+def run_clean(images: bool, file: Path | None, sandbox: str | None) -> int:
+    console, choices, code = new_console(), named_backends(file, sandbox), 0
     removed = [f"folder {folder}" for folder in remove_abandoned()]
     with open_scratch() as scratch:
         try:
@@ -18,6 +22,15 @@ def run_clean(images: bool) -> int:
             removed += leftovers.remove_images(engine) if images else []
         except EngineError as error:
             console.print(f"Docker was not cleaned: {error}", soft_wrap=True)
+    for settings in {spec.cluster for choice in choices for spec in choice if spec.kind == "kubernetes"}:
+        from sandboxes.kubernetes.leftovers import remove_pods
+
+        try:
+            assert settings
+            removed += remove_pods(settings, has_ended)
+        except SandboxError as error:
+            console.print(f"Kubernetes was not cleaned: {error}", soft_wrap=True)
+            code = 1
     for line in [f"Removed {what}" for what in removed] or ["Nothing to remove."]:
         console.print(line, soft_wrap=True)
-    return 0
+    return code

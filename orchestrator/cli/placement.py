@@ -1,8 +1,10 @@
-"""Chooses a backend for each task, among those that really start a sandbox here."""
+"""Chooses a backend for each task, among those that really start a sandbox here. A cluster chooses by try."""
 
 from __future__ import annotations
 
 import asyncio
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,21 +12,29 @@ from rich.console import Console
 
 from orchestrator.config.plan import Cell
 from orchestrator.errors import BadInput
+from orchestrator.scheduler.cluster import need_of
+from orchestrator.scheduler.on_ray import survey
+from orchestrator.scheduler.ray_settings import Address
 from orchestrator.units import show_count
 from sandboxes.backend import BackendSpec, Health
-from sandboxes.registry import CONTAINER_KINDS, LOCAL_KINDS, new_backend
+from sandboxes.registry import LOCAL_KINDS, new_backend
 
 _MAX_NAMED = 3
 
 
-def choose_backends(console: Console, cells: list[Cell], scratch: Path) -> dict[Cell, BackendSpec]:
+def choose_backends(
+    console: Console, cells: list[Cell], scratch: Path, ray_address: str | None = None
+) -> dict[Cell, BackendSpec]:
+    if ray_address is not None:
+        address = Address.parse(ray_address)
+        if cells:
+            _show_cluster(console, address, scratch)
+        return {cell: cell.spec.backend for cell in cells}
     healths: dict[BackendSpec, Health] = {}
     chosen: dict[Cell, BackendSpec] = {}
     for cell in dict.fromkeys(cells):
         wanted, task = cell.spec.backend, cell.spec.task
-        kinds = (
-            [wanted.kind] if wanted.kind != "auto" else LOCAL_KINDS if task.is_portable else CONTAINER_KINDS
-        )
+        kinds = [kind for kind in need_of(cell.spec) if wanted.kind != "auto" or kind in LOCAL_KINDS]
         candidates = [replace(wanted, kind=kind) for kind in kinds]
         for spec in candidates:
             if spec not in healths:
@@ -42,6 +52,21 @@ def choose_backends(console: Console, cells: list[Cell], scratch: Path) -> dict[
         which = ", ".join(names) if len(names) <= _MAX_NAMED else show_count(len(names), "task")
         console.print(f"Sandbox: {kind} for {which}.", soft_wrap=True)
     return chosen
+
+
+def _show_cluster(console: Console, address: Address, scratch: Path) -> None:
+    nodes = [node for node in survey(scratch, address) if node.offers and not node.is_draining]
+    offers = sum((Counter(node.offers) for node in nodes), Counter[str]())
+    offered = f"{show_count(len(nodes), 'node')} with {describe_offers(offers)}"
+    console.print(
+        f"Cluster: {address} has {offered if nodes else 'no node with a sandbox yet'}.", soft_wrap=True
+    )
+
+
+def describe_offers(offers: Mapping[str, int]) -> str:
+    return (
+        ", ".join(f"{kind} for {show_count(count, 'try')}" for kind, count in offers.items()) or "no sandbox"
+    )
 
 
 def describe_problem(name: str, health: Health) -> str:

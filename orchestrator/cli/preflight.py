@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import os
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
+from io import BytesIO
 from pathlib import Path
 
 from rich.console import Console
 
-from leakscan.match import Matcher, Needle
-from leakscan.scan import scan
+from leakscan.match import Needle
+from leakscan.report import Policy
+from leakscan.scan import Search, Source, scan
 from orchestrator.cli.terminal import new_console
 from orchestrator.config.plan import Plan
-from orchestrator.config.sweep_file import SANDBOXES, check_choice
+from orchestrator.config.sandbox_section import SANDBOXES
+from orchestrator.config.source import check_choice
 from orchestrator.errors import BadInput, OrchestratorError
-from orchestrator.gateway.secrets import Redactor, read_secrets
+from orchestrator.gateway.secrets import read_secrets
 from orchestrator.gateway.settings import Caps
 from orchestrator.scheduler.resume import Remaining
 from orchestrator.units import show_count, show_dollars, show_duration
@@ -23,27 +26,28 @@ from orchestrator.units import show_count, show_dollars, show_duration
 
 def check_tasks(plan: Plan, out: Path) -> None:
     """Nothing that goes into a sandbox may hold a key, a canary or earlier results."""
-    secrets = read_secrets(plan.providers.in_use.values(), os.environ)
-    keys = [Needle("key", name, value) for name, value in secrets.items()]
+    keys = [Needle("key", *each) for each in read_secrets(plan.providers.in_use.values(), os.environ).items()]
     tasks = {(cell.spec.task.name, cell.spec.task.setup): cell.spec.task for cell in plan.cells}.values()
+    # By the canaries that they must not hold, since each set of needles is compiled.
+    places: dict[frozenset[str], dict[str, Source]] = defaultdict(dict)
     for snapshot in plan.snapshots.taken.values():
         if out.resolve().is_relative_to(snapshot.origin.resolve()):
             raise BadInput(
                 f"{out} lies in {snapshot.origin}, which goes into sandboxes. Choose another --out"
             )
-        canaries = {
+        canaries = (
             text for task in tasks if task.sandbox.workspace == snapshot.folder for text in task.canaries
-        }
-        if needles := [*keys, *(Needle("canary", "a canary", text) for text in canaries)]:
-            for finding in scan(snapshot.folder, os.listdir(snapshot.folder), needles).findings:
-                place = Redactor(secrets).text(str(snapshot.origin / finding.path))
-                raise BadInput(f"{place}: holds {_what(finding.kind, finding.label)}. Remove it from there")
+        )
+        folder = snapshot.origin if snapshot.origin.is_dir() else snapshot.origin.parent
+        own = {str(folder / name): snapshot.folder / name for name in os.listdir(snapshot.folder)}
+        places[frozenset(canaries)] |= own
     for task in tasks:
-        needles = [*keys, *(Needle("canary", "a canary", text) for text in task.canaries)]
-        for needle, _ in Matcher(needles).search([f"{task.prompt} {task.group.main.env}".encode()]):
-            raise BadInput(
-                f"{task.origin}: its prompt or env holds {_what(needle.kind, needle.label)}. Remove it"
-            )
+        text = f"{task.prompt} {task.group.main.env}".encode()
+        places[frozenset(task.canaries)][f"{task.origin} (the prompt or env of {task.setup})"] = BytesIO(text)
+    for texts, sources in places.items():
+        if needles := [*keys, *(Needle("canary", "a canary", text) for text in texts)]:
+            for found in scan(sources, Search(needles, Policy({"credential": "off"}))).leaks:
+                raise BadInput(f"{found.path}: holds {_what(found.kind, found.label)}. Remove it from there")
 
 
 def _what(kind: str, label: str) -> str:
@@ -57,7 +61,7 @@ def sandbox_choice(written: str | None) -> str | None:
         raise BadInput(f"--sandbox: {error}") from None
 
 
-def show_plan(console: Console, plan: Plan, remaining: Remaining, out: Path, in_detail: bool) -> None:
+def show_plan(console: Console, plan: Plan, remaining: Remaining, out: str, in_detail: bool) -> None:
     tasks = {cell.spec.task.name for cell in plan.cells}
     setups = {cell.spec.task.setup for cell in plan.cells}
     sizes = [
@@ -104,13 +108,17 @@ def _real_providers(remaining: Remaining) -> dict[str, bool]:
 
 
 def confirm(plan: Plan, remaining: Remaining) -> None:
-    if not (providers := _real_providers(remaining)):
-        return
+    if providers := _real_providers(remaining):
+        ask_to_spend(_describe_cost(plan, remaining), providers)
+
+
+def ask_to_spend(cost: str, providers: dict[str, bool]) -> None:
+    """`providers` says of each whether it is on loopback."""
     if sys.stdin is not None and sys.stdin.isatty():
         # Standard output may be a file, where a question would look like a hang.
         console = new_console(stderr=not sys.stdout.isatty())
         if console.stderr:
-            console.print(_describe_cost(plan, remaining))
+            console.print(cost)
         try:
             answer = console.input(f"Spend up to that with {', '.join(providers)}? [y/N] ", markup=False)
         except EOFError:
@@ -118,6 +126,4 @@ def confirm(plan: Plan, remaining: Remaining) -> None:
         if answer.strip().lower() not in ("y", "yes"):
             raise OrchestratorError("nothing was started")
     elif not all(providers.values()):
-        raise BadInput(
-            "this sweep spends real money, and there is no terminal to ask on. Add --yes to start it"
-        )
+        raise BadInput("this spends real money, and there is no terminal to ask on. Add --yes to start it")

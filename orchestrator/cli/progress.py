@@ -11,14 +11,15 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from orchestrator.scheduler.driver import Status
+from orchestrator.monitoring.log import Messages
+from orchestrator.scheduler.driver import Status, Watcher
 from orchestrator.store.records import Record
-from orchestrator.units import UNKNOWN, show_count, show_dollars, show_duration
+from orchestrator.units import UNKNOWN, show_count, show_dollars, show_duration, show_score
 
 _PLAIN_INTERVAL_S = 30
 
 
-class ProgressView:
+class ProgressView(Watcher):
     def __init__(self, console: Console, planned: int, done: int, live: Live | None) -> None:
         self._console, self._planned, self._live = console, planned, live
         self._done_before = self._done = done
@@ -56,8 +57,10 @@ class ProgressView:
 
 
 @contextmanager
-def open_progress(console: Console, planned: int, done: int) -> Iterator[ProgressView]:
-    if console.is_terminal and not console.is_dumb_terminal:
+def open_progress(console: Console, planned: int, done: int) -> Iterator[Watcher]:
+    if isinstance(console.file, Messages):
+        yield Watcher()  # the log has events for all of this
+    elif console.is_terminal and not console.is_dumb_terminal:
         with Live(console=console, transient=True, auto_refresh=False) as live:
             yield ProgressView(console, planned, done, live)
     else:
@@ -66,12 +69,10 @@ def open_progress(console: Console, planned: int, done: int) -> Iterator[Progres
 
 def _describe(record: Record) -> str:
     start, outcome, totals = record.start, record.outcome, record.outcome.totals
-    attempt = start.attempt
-    which = f"{attempt.task} / {attempt.model}{' (simulated)' * totals.simulated} / {attempt.setup}"
-    which += f" #{attempt.repeat}" + (f" try {start.number}" if start.number > 1 else "")
+    which = start.label + " (simulated)" * totals.simulated
     if outcome.status != "counted":
         return f"{which}: {outcome.status}: {outcome.reason}"
-    reward = UNKNOWN if outcome.reward is None else f"{outcome.reward:.2f}"
+    reward = show_score(outcome.reward)
     cost = show_dollars(totals.dollars, totals.estimated)
     used = f"{show_count(totals.turns, 'turn')}, {show_duration(outcome.seconds)}, {cost}"
     return f"{which}: {reward} ({outcome.stop}, {used})"

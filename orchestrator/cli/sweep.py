@@ -2,134 +2,92 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
-import resource
 import signal
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from rich.console import Console
-
 from orchestrator.cli import preflight
+from orchestrator.cli.drive import drive
 from orchestrator.cli.placement import choose_backends
-from orchestrator.cli.progress import open_progress
-from orchestrator.cli.terminal import new_console, show_results
-from orchestrator.config.plan import Plan, load_plan
+from orchestrator.cli.prepare import fetch_agents
+from orchestrator.cli.watching import Watching, open_watching
+from orchestrator.config.plan import load_plan
 from orchestrator.errors import INTERRUPTED, BadInput, OrchestratorError
 from orchestrator.report.results import load_results
-from orchestrator.scheduler.driver import Driver
-from orchestrator.scheduler.embedded_ray import embedded_ray
-from orchestrator.scheduler.resume import Remaining, describe_epoch, find_remaining
-from orchestrator.scheduler.schedule import Schedule
+from orchestrator.scheduler.resume import Earlier, find_remaining
 from orchestrator.scheduler.scratch import open_scratch, private_folder
-from orchestrator.store.reader import DRIVER_LOST, Store
-from orchestrator.store.records import Record
-from orchestrator.store.writer import Writer, open_writer
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+from orchestrator.store.reader import Store
+from orchestrator.store.writer import open_writer
 
 
-def run_sweep(file: Path, out: str | None, sandbox: str | None, dry_run: bool, yes: bool) -> int:
-    console = new_console()
+@dataclass(frozen=True)
+class Options:
+    out: str | None
+    sandbox: str | None
+    ray_address: str | None
+    dry_run: bool
+    rehearse: bool
+    yes: bool
+    log_format: str
+    metrics: str | None
+    metrics_linger: str
+
+
+def run_sweep(file: Path, options: Options) -> int:
+    with open_watching(options.log_format, options.metrics, options.metrics_linger) as watching:
+        return _sweep(file, options, watching)
+
+
+def _sweep(file: Path, options: Options, watching: Watching) -> int:
+    console, say = watching.console, watching.say
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with open_scratch() as scratch:
-        plan = load_plan(file, private_folder(scratch, "tasks"), preflight.sandbox_choice(sandbox))
-        folder = _out_folder(out, plan)
-        store = Store(folder)
-        problems = [str(problem) for problem in plan.providers.environment_problems(os.environ)]
-        if problems and not dry_run:
+        plan = load_plan(
+            file,
+            private_folder(scratch, "tasks"),
+            preflight.sandbox_choice(options.sandbox),
+            options.rehearse,
+        )
+        out = _default_out(plan.name, options.rehearse) if options.out is None else options.out
+        store = Store(out)
+        # On a cluster the nodes hold the keys, and each node is checked.
+        problems = [] if options.ray_address else [*map(str, plan.providers.environment_problems(os.environ))]
+        if problems and not options.dry_run:
             raise BadInput("\n".join(problems))
         if not problems:
-            preflight.check_tasks(plan, folder)
-        remaining = find_remaining(plan, store, store.records_with_lost())
-        preflight.show_plan(console, plan, remaining, folder, in_detail=dry_run)
-        if dry_run:
+            preflight.check_tasks(plan, store.folder or scratch)
+        earlier = Earlier.read(store, None if options.dry_run else say)
+        remaining = find_remaining(plan, store, earlier.records + store.lost(earlier.unfinished))
+        preflight.show_plan(console, plan, remaining, out, in_detail=options.dry_run)
+        if options.dry_run:
             for line in (*(f"Note: {problem}." for problem in problems), "Dry run: nothing was started."):
                 console.print(line, soft_wrap=True)
             return 0
-        backends = choose_backends(console, [job.cell for job in remaining.jobs], scratch)
-        if not yes:
+        backends = choose_backends(
+            console, [job.cell for job in remaining.jobs], scratch, options.ray_address
+        )
+        if options.ray_address is None:
+            fetch_agents(console, backends, scratch)
+        if not options.yes:
             preflight.confirm(plan, remaining)
-        with open_writer(store) as writer:
-            # Again, now that nobody else can write.
-            remaining = find_remaining(plan, store, store.records_with_lost()).placed(backends, store.root)
-            records, unfinished = store.tries()
-            records += [writer.commit_lost(start, DRIVER_LOST) for start in unfinished]
-            writer.begin(describe_epoch(plan))
-            is_interrupted = bool(remaining.jobs) and _drive(
-                console, plan, remaining, writer, records, scratch
+        remaining = remaining.placed(backends, store.folder)
+        with open_writer(store, scratch, say) as writer:
+            records = earlier.take_over(writer, plan)
+            watchers = watching.begin(plan, store, records)
+            is_interrupted = bool(remaining.jobs) and drive(
+                console, plan, remaining, writer, records, scratch, options.ray_address, watchers
             )
-    results = load_results(store)
-    console.print()
-    show_results(console, results)
     if is_interrupted:
+        with suppress(OrchestratorError):  # an outage of the store may be why
+            watching.show_end(store, load_results(store))
         console.print("Interrupted. Run the same command to resume.")
         return INTERRUPTED
+    watching.show_end(store, results := load_results(store))
+    watching.linger()
     return 0 if results.is_complete else 1
 
 
-def _out_folder(written: str | None, plan: Plan) -> Path:
-    if written is None:
-        return Path("runs", plan.name.replace("/", "-").lstrip(".")[:60] or "sweep")
-    if "://" in written or not written or os.path.isfile(written):
-        raise BadInput(f"--out: `{written}` is not supported. Name a folder")
-    return Path(written)
-
-
-def _drive(
-    console: Console, plan: Plan, remaining: Remaining, writer: Writer, earlier: list[Record], scratch: Path
-) -> bool:
-    """Whether it was interrupted."""
-    schedule = Schedule(remaining.jobs, plan.sweep.concurrency, plan.sweep.retry.tries, remaining.budget_left)
-    specs = [job.cell.spec for job in remaining.jobs]
-    libraries = {
-        spec.gateway.agent.provider.api
-        for spec in specs
-        if spec.agent.kind == "builtin" and spec.gateway.agent
-    }
-    libraries |= {"mcp" for spec in specs if spec.task.services or spec.task.mcp_servers}
-    with suppress(OSError, ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    signals = _Signals()
-    with embedded_ray(scratch, {spec.backend.kind for spec in specs}, libraries) as new_runner:
-        signals.catch()  # Ray has put in handlers of its own
-        with open_progress(console, remaining.planned, remaining.planned - len(remaining.jobs)) as view:
-            driver = Driver(schedule, writer, earlier, new_runner, view)
-            asyncio.run(_until_signalled(driver, signals, console))
-    return signals.count > 0
-
-
-class _Signals:
-    """Counts them, and raises nothing: an exception within Ray's start would leave its processes behind."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._caught = [
-            each for each in _SIGNALS if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN
-        ]
-        self.catch()
-
-    def catch(self) -> None:
-        for number in self._caught:
-            signal.signal(number, self._note)
-
-    def _note(self, *_: object) -> None:
-        self.count += 1
-
-
-async def _until_signalled(driver: Driver, signals: _Signals, console: Console) -> None:
-    if signals.count:
-        return
-    running = asyncio.create_task(driver.run())
-    while not (await asyncio.wait([running], timeout=0.1))[0]:
-        if signals.count and not driver.is_interrupted:
-            driver.interrupt()
-            console.print("Stopping the running tries. Press Ctrl-C again to skip the wait.")
-            signals.count = 1  # one keypress can arrive twice, through a wrapper such as make or uv
-        elif signals.count > 1:
-            running.cancel()
-            await asyncio.wait([running])
-            return
-    with suppress(*([OrchestratorError] if signals.count else [])):  # the signal may have reached Ray too
-        running.result()
+def _default_out(name: str, is_rehearsal: bool) -> str:
+    return f"runs/{name.replace('/', '-').lstrip('.')[:60] or 'sweep'}{'-rehearsal' * is_rehearsal}"

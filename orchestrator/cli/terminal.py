@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from rich.console import Console
 
@@ -27,9 +27,9 @@ class _Console(Console):
         os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
 
 
-def new_console(stderr: bool = False) -> Console:
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPED_WIDTH
-    return _Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+def new_console(stderr: bool = False, file: IO[str] | None = None) -> Console:
+    width = None if (file or (sys.stderr if stderr else sys.stdout)).isatty() else _PIPED_WIDTH
+    return _Console(file=file, stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
 def show_results(console: Console, results: Results) -> None:

@@ -6,15 +6,17 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
-from orchestrator.attempt.spec import AgentSpec, TaskSpec, TrySpec
+from orchestrator.agents.scripted import SCRIPTS
+from orchestrator.attempt.spec import TaskSpec, TrySpec
+from orchestrator.config.agents import agent_for
 from orchestrator.config.groups import Allowances
 from orchestrator.config.providers import Providers
 from orchestrator.config.references import References
+from orchestrator.config.sandbox_section import backend_for
 from orchestrator.config.snapshot import Snapshots, fingerprint
 from orchestrator.config.source import Key, Source, suggest
 from orchestrator.config.sweep_file import ModelSection, SweepFile
@@ -25,7 +27,6 @@ from orchestrator.gateway.settings import Access, Caps, GatewaySpec, Retry
 from orchestrator.store.records import Attempt, Identity
 from orchestrator.units import show_dollars
 from sandboxes.backend import BackendSpec
-from sandboxes.registry import CONTAINER_KINDS
 
 DEFAULT_CAPS = CapsSection(turns=150, time="120m", dollars=20)  # type: ignore[arg-type]
 # Raise one when that agent's prompt or tools change, since its results are then no longer comparable.
@@ -57,6 +58,8 @@ class Plan:
     cells: list[Cell]
     providers: Providers
     snapshots: Snapshots
+    file: Path
+    is_rehearsal: bool
 
     def attempts(self) -> Iterator[tuple[Attempt, Cell]]:
         """Every first repeat comes first, so that a sweep cut short still covers the whole table."""
@@ -69,22 +72,37 @@ def slug(name: str) -> str:
     return re.sub(r"[^a-z0-9.]+", "-", plain)[:40].strip("-.") or "x"
 
 
-def load_plan(path: Path, snapshot_folder: Path, sandbox: str | None = None) -> Plan:
-    """Raises BadInput. `sandbox` replaces the file's choices."""
+def load_plan(path: Path, snapshot_folder: Path, sandbox: str | None = None, rehearse: bool = False) -> Plan:
+    """Raises BadInput. `sandbox` replaces the file's choices, and `rehearse` its providers."""
     try:
-        return _Planner(Source(path), Snapshots(snapshot_folder), sandbox).plan()
+        return _Planner(Source(path), Snapshots(snapshot_folder), sandbox, rehearse).plan()
     except OSError as error:
         raise BadInput(f"{error.filename or path}: {error.strerror}") from None
 
 
 class _Planner:
-    def __init__(self, source: Source, snapshots: Snapshots, sandbox: str | None) -> None:
+    def __init__(self, source: Source, snapshots: Snapshots, sandbox: str | None, rehearse: bool) -> None:
         self._source, self._snapshots, self._sandbox = source, snapshots, sandbox
+        self._rehearse = rehearse
         self._sweep = sweep = source.parse(SweepFile)
-        self._providers = Providers(sweep, source)
+        self._name = sweep.name or source.path.stem
+        self._providers = Providers(sweep, source, rehearse)
         self._support = self._providers.access(sweep.support, ("support",)) if sweep.support else None
         if sweep.support and self._support:
             self._check_bounded(self._support, sweep.support.dollars, ("support",), "`dollars: null`")
+        self._readers = self._reader_accesses()
+
+    def _reader_accesses(self) -> dict[str, Access]:
+        readers: dict[str, Access] = {}
+        if section := self._sweep.readers:
+            for index, each in enumerate(section.models):
+                if each.name in readers:
+                    raise self._source.error(
+                        ("readers", "models", index, "name"), f"{each.name} is used twice. Rename one"
+                    )
+                readers[each.name] = self._providers.access(each, key := ("readers", "models", index))
+                self._check_bounded(readers[each.name], section.dollars, key, "`dollars: null`")
+        return readers
 
     def plan(self) -> Plan:
         sweep, tasks = self._sweep, self._tasks(self._allowances())
@@ -96,9 +114,15 @@ class _Planner:
             for setup in entry.setups or sweep.setups
             if setup in task.setups
         ]
+        used = sorted({cell.spec.task.setup for cell in cells})
+        for setup in (setup for setup in sweep.setup_repeats if setup not in used):
+            raise self._source.error(("setup_repeats", setup), f"no model runs it. {suggest(setup, used)}")
+        sweep.probes.check([cell.spec.task for cell in cells], self._source)
         if sum(cell.repeats for cell in cells) > _MAX_ATTEMPTS:
             raise self._source.error(("repeats",), f"makes over {_MAX_ATTEMPTS:,} attempts. Split the sweep")
-        return Plan(sweep.name or self._source.path.stem, sweep, cells, self._providers, self._snapshots)
+        return Plan(
+            self._name, sweep, cells, self._providers, self._snapshots, self._source.path, self._rehearse
+        )
 
     def _allowances(self) -> Allowances:
         sweep = self._sweep
@@ -142,69 +166,68 @@ class _Planner:
             if setup not in known:
                 where = (*(key if entry.setups else ()), "setups", position)
                 raise self._source.error(where, f"no task has setups/{setup}.md. {suggest(setup, known)}")
-        if entry.effort and entry.agent in ("oracle", "nop"):
+        if entry.effort and entry.agent in ("oracle", "naive", "nop"):
             raise self._source.error((*key, "effort"), f"does not apply to {entry.agent}. Remove it")
-        if entry.agent in ("oracle", "nop"):
+        if entry.agent in ("oracle", "naive", "nop"):
             return None
-        if entry.agent != "builtin" and entry.provider is None and entry.model is None:
+        if not isinstance(entry.agent, str) and entry.provider is None and entry.model is None:
             return None
         return self._providers.access(entry, key)
 
     def _cell(self, key: Key, entry: ModelSection, access: Access | None, variant: Variant) -> Cell:
         sweep, task = self._sweep, variant.spec
-        if entry.agent == "oracle" and task.solution is None:
-            missing = task.origin / "solution/solve.sh"
-            raise self._source.error((*key, "agent"), f"oracle needs {missing}. Add it, or drop the entry")
+        script = SCRIPTS.get(entry.agent) if isinstance(entry.agent, str) else None
+        if script and not (task.solution and (task.origin / "solution" / script).is_file()):
+            missing = task.origin / "solution" / script
+            raise self._source.error(
+                (*key, "agent"), f"{entry.agent} needs {missing}. Add it, or drop the entry"
+            )
         caps = _merge_caps(DEFAULT_CAPS, *variant.caps, sweep.caps, entry.caps)
         if access:
             self._check_bounded(access, caps.dollars, key, "`caps: {dollars: null}`")
-        gateway = self._gateway(caps, access)
-        tools = tuple(tool for tool in variant.tools if entry.tools is None or tool in entry.tools)
-        if entry.tools and not tools and entry.agent == "builtin":
-            message = (
-                f"leaves none for {task.name}, which allows only: {', '.join(variant.tools) or 'MCP tools'}"
-            )
-            raise self._source.error((*key, "tools"), f"{message}. An entry cannot widen a task's tools")
-        if isinstance(entry.agent, str):
-            agent = AgentSpec(entry.agent, (), tools, entry.effort)
-        else:
-            agent = AgentSpec("command", tuple(entry.agent.command), tools, entry.effort)
+        gateway = self._gateway(caps, access, self._readers if task.has_questions else {})
+        agent = agent_for(entry, access, variant, self._source, key)
         providers = tuple(self._providers.in_use.values())
         spec = TrySpec(
-            task, agent, gateway, self._backend(key, entry, task), providers, tuple(sweep.task_variables)
+            task,
+            agent,
+            gateway,
+            self._backend(key, entry, task),
+            providers,
+            tuple(sweep.task_variables),
+            probe_policy=sweep.probes.policy_for(task.name),
+            scan=sweep.scan.policy(),
+            sweep_mark=fingerprint(self._name)[:8],  # the same after a resume
         )
-        grader_hash = fingerprint([variant.grader_hash, self._support and self._support.model])
-        return Cell(entry.name, spec, entry.repeats or sweep.repeats, _identity(spec, variant), grader_hash)
+        readers = sorted(each.model for each in gateway.readers.values())
+        grader_hash = fingerprint([variant.grader_hash, self._support and self._support.model, *readers])
+        repeats = entry.repeats or sweep.setup_repeats.get(task.setup, sweep.repeats)
+        return Cell(entry.name, spec, repeats, _identity(spec, variant), grader_hash)
 
     def _backend(self, key: Key, entry: ModelSection, task: TaskSpec) -> BackendSpec:
         section = entry.sandbox or self._sweep.sandbox
-        written: dict[str, Any] = section.model_dump() | {
-            "kind": self._sandbox or section.kind,
-            "image": self._sweep.image,
-        }
-        backend = BackendSpec(**{name: value for name, value in written.items() if value is not None})
+        section = section.model_copy(update={"kind": self._sandbox or section.kind})
         where = (*(key if entry.sandbox else ()), "sandbox")
-        if not task.is_portable and backend.kind not in ("auto", *CONTAINER_KINDS):
-            message = (
-                f"{task.name} needs its own image, so it cannot run on {backend.kind}. Use docker or auto"
-            )
-            raise self._source.error(where, message)
-        if backend.runtime not in (None, "runc", "crun") and len(task.group.containers) > 1:
-            message = f"{task.name} has sidecars, which cannot share its loopback under {backend.runtime}"
-            raise self._source.error((*where, "runtime"), message)
-        return replace(backend, kind="docker") if backend.runtime and backend.kind == "auto" else backend
+        return backend_for(task, section, self._sweep.image, self._source, where)
 
-    def _gateway(self, caps: Caps, access: Access | None) -> GatewaySpec:
+    def _gateway(self, caps: Caps, access: Access | None, readers: dict[str, Access]) -> GatewaySpec:
         retry, support, budget = self._sweep.retry, self._sweep.support, self._sweep.budget
         support_dollars = support.dollars if support else None
-        basis = caps.dollars if access else support_dollars
+        readers_dollars = self._sweep.readers.dollars if self._sweep.readers else None
+        basis = caps.dollars if access else support_dollars if support else readers_dollars
         allowance = retry.dollars if "dollars" in retry.model_fields_set else basis and basis / 4
         gateway = GatewaySpec(
-            caps, Retry(retry.capacity_wait, allowance), access, self._support, support_dollars
+            caps,
+            Retry(retry.capacity_wait, allowance),
+            access,
+            self._support,
+            support_dollars,
+            readers,
+            readers_dollars,
         )
         worst = gateway.worst_case_dollars
         if budget is not None and worst is None:
-            message = "cannot hold while caps.dollars, retry.dollars or support.dollars is null. Set each"
+            message = "cannot hold while the `dollars` of caps, retry, support or readers is null. Set each"
             raise self._source.error(("budget",), message)
         if budget is not None and worst is not None and worst > budget:
             message = f"is below the {show_dollars(worst)} that one try can cost, with retries and support"
@@ -233,16 +256,19 @@ def _identity(spec: TrySpec, variant: Variant) -> Identity:
     agent, gateway, caps = spec.agent, spec.gateway, spec.gateway.caps
     is_simulated = any(provider.is_rehearsal for provider in gateway.providers)
     has_services = bool(spec.task.services) or len(spec.task.group.containers) > 1
-    version = _AGENT_VERSIONS.get(agent.kind) or (agent.command and fingerprint(agent.command))
+    version = (
+        agent.version or _AGENT_VERSIONS.get(agent.kind) or (agent.command and fingerprint(agent.command))
+    )
     return {
         "prompt": fingerprint(spec.task.prompt),
         "environment": variant.environment_hash,
         "image": spec.backend.image if any(each.image is None for each in spec.task.sandboxes) else None,
         "memory_headroom": spec.backend.memory_headroom,
         "network": ", ".join(sorted(spec.task.network.agent.granted)) if spec.task.network.agent else None,
-        "solution": variant.solution_hash if agent.kind == "oracle" else None,
+        "solution": variant.solution_hash if agent.kind in SCRIPTS else None,
         "model": ", ".join(gateway.agent.prices) if gateway.agent else None,
         "max_output_tokens": gateway.agent.max_output_tokens if gateway.agent else None,
+        "context_tokens": agent.context_tokens,
         "support model": gateway.support.model if gateway.support and has_services else None,
         "agent": f"{agent.kind}@{version}" if version else agent.kind,
         "effort": agent.effort,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 
 from orchestrator.config.source import Key, Source, suggest
@@ -25,10 +25,14 @@ _MADE_UP_PRICE = Price({STANDARD: (Rates(Decimal(2), Decimal(10)),)}, "made up, 
 
 
 class Providers:
-    def __init__(self, sweep: SweepFile, source: Source) -> None:
-        self._sections, self._source = sweep.providers, source
+    def __init__(self, sweep: SweepFile, source: Source, rehearse: bool) -> None:
+        self._sections, self._source, self._rehearse = sweep.providers, source, rehearse
         self._specs = {name: self._spec(name, section) for name, section in sweep.providers.items()}
         self.in_use: dict[str, ProviderSpec] = {}
+
+    @property
+    def declared(self) -> tuple[ProviderSpec, ...]:
+        return tuple(self._specs.values())
 
     @property
     def secret_variables(self) -> set[str]:
@@ -43,22 +47,36 @@ class Providers:
                 f"`{section.provider}` is not under `providers`. {suggest(section.provider, self._specs)}"
             )
             raise self._source.error((*key, "provider"), message)
-        spec = self.in_use[section.provider] = self._specs[section.provider]
+        spec = self._specs[section.provider]
         prices = {section.model: self._price(spec, section.model, section.price)}
         for other in section.other_models:
             prices.setdefault(other.model, self._price(spec, other.model, other.price))
+        if self._rehearse:  # at the real prices, so that it meets the caps as the real sweep would
+            spec = ProviderSpec(
+                spec.name,
+                spec.api,
+                "",
+                spec.wire,
+                allow_fields=spec.allow_fields,
+                concurrency=spec.concurrency,
+                is_rehearsal=True,
+            )
+        self.in_use[spec.name] = spec
         return Access(spec, prices, section.max_output_tokens)
 
-    def environment_problems(self, environ: Mapping[str, str]) -> Iterator[BadInput]:
-        for spec in self.in_use.values():
+    def environment_problems(
+        self, environ: Mapping[str, str], names: Iterable[str] | None = None
+    ) -> Iterator[BadInput]:
+        for spec in (self.in_use[name] for name in names or self.in_use):
             fields: dict[Key, str | None] = {
                 ("api_key_env",): spec.api_key_env,
                 ("proxy_env",): spec.proxy_env,
             }
             fields |= {("headers_env", header): name for header, name in spec.headers_env.items()}
             for field, name in fields.items():
-                if name and (problem := _problem_with(name, environ, is_url=name == spec.proxy_env)):
-                    yield self._source.error(("providers", spec.name, *field), problem)
+                if name and (problem := problem_with_variable(name, environ, is_url=name == spec.proxy_env)):
+                    fix = "" if environ.get(name, "").strip() else ". Export it, and run the command again"
+                    yield self._source.error(("providers", spec.name, *field), problem + fix)
 
     def _spec(self, name: str, section: ProviderSection) -> ProviderSpec:
         def error(field: str, message: str) -> BadInput:
@@ -129,12 +147,12 @@ def _bands(tier: TierSection) -> tuple[Rates, ...]:
     return (rates(tier, 0), *([rates(long, long.above_tokens)] if long else []))
 
 
-def _problem_with(name: str, environ: Mapping[str, str], is_url: bool) -> str | None:
+def problem_with_variable(name: str, environ: Mapping[str, str], is_url: bool) -> str | None:
     value = environ.get(name, "").strip()
     if not value:
         # A name in mixed case may be a key, pasted in by mistake.
         shown = name if name.isupper() or len(name) < 20 else "the variable that it names"
-        return f"{shown} is not set. Export it, and run the command again"
+        return f"{shown} is not set"
     try:
         (check_url if is_url else check_header_value)(value)
     except ValueError as error:

@@ -178,3 +178,9 @@ def _keys_at(schema: Any, key: list[str | int]) -> list[str]:
         return [name for inner in typing.get_args(schema) for name in _keys_at(inner, rest)]
     fields = {field.alias or name: field.annotation for name, field in schema.model_fields.items()}
     return _keys_at(fields.get(str(key[0])), key[1:]) if key else list(fields)
+
+
+def check_choice(word: str, known: tuple[str, ...]) -> str:
+    if word not in known:
+        raise ValueError(f"{word!r} is not known. {suggest(word, known)}")
+    return word

@@ -10,7 +10,10 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from orchestrator.config import values
-from orchestrator.config.source import suggest
+from orchestrator.config.agents import AGENT_NAMES, check_agent_name
+from orchestrator.config.probe_sections import ProbesSection
+from orchestrator.config.sandbox_section import Sandbox, SandboxSection
+from orchestrator.config.scan_section import ScanSection
 from orchestrator.config.values import (
     Amount,
     Argv,
@@ -28,20 +31,8 @@ from orchestrator.config.values import (
     Word,
     text_stands_for,
 )
-from sandboxes.registry import KINDS
 
 STANDARD_SETUP = "standard"
-SANDBOXES = ("auto", *KINDS)
-_AGENTS = ("builtin", "oracle", "nop")
-_UNSUPPORTED = ("kubernetes", "claude-code", "codex", "qwen-code", "kimi-code")
-
-
-def check_choice(word: str, known: tuple[str, ...]) -> str:
-    if word.partition("@")[0] in _UNSUPPORTED:
-        raise ValueError(f"{word} is not supported. Use one of: {', '.join(known)}")
-    if word not in known:
-        raise ValueError(f"{word!r} is not known. {suggest(word, known)}")
-    return word
 
 
 def check_url(value: str) -> str:
@@ -79,9 +70,9 @@ def check_header_value(value: str) -> str:
 
 def _agent(value: object) -> object:
     if isinstance(value, str):
-        return check_choice(value, _AGENTS)
+        return check_agent_name(value)
     if not isinstance(value, dict):
-        raise ValueError(f"must be one of {', '.join(_AGENTS)}, or {{command: [program, arguments]}}")
+        raise ValueError(f"must be one of {', '.join(AGENT_NAMES)}, or {{command: [program, arguments]}}")
     return CommandSection.model_validate(value)
 
 
@@ -97,20 +88,10 @@ Setups = Annotated[list[Word], Field(min_length=1), AfterValidator(values.unique
 Repeats = Annotated[int, Field(ge=1, le=100_000)]
 
 
-class SandboxSection(Section):
-    kind: Annotated[str, AfterValidator(lambda kind: check_choice(kind, SANDBOXES))]
-    runtime: Word | None = None
-    memory_headroom: Annotated[float, Field(ge=1, le=100)] | None = None
-    toolkit_base: Annotated[str, Field(pattern=r"^\S+$")] | None = None
-
-
 class GrantSection(Section):
     allow: list[Host] = []
     agent: list[Host] = []
     grader: list[Host] = []
-
-
-Sandbox = Annotated[SandboxSection, text_stands_for("kind")]
 
 
 class CommandSection(Section):
@@ -175,11 +156,22 @@ class SupportSection(AccessSection):
     dollars: Dollars | None = Decimal(2)
 
 
+class ReaderSection(AccessSection):
+    name: Name
+
+
+class ReadersSection(Section):
+    models: Annotated[list[ReaderSection], Field(min_length=2, max_length=9)]
+    dollars: Dollars | None = Decimal(2)
+
+
 class ModelSection(AccessSection):
     name: Name
     agent: Annotated[CommandSection | str, PlainValidator(_agent)] = "builtin"
     effort: Word | None = None
     tools: Tools | None = None
+    allowed_tools: list[Name] | None = None
+    context_tokens: Count | None = None
     setups: Setups | None = None
     repeats: Repeats | None = None
     caps: CapsSection = CapsSection()
@@ -197,15 +189,19 @@ class SweepFile(Section):
     tasks: Annotated[list[Text], Field(min_length=1)]
     setups: Setups = [STANDARD_SETUP]
     repeats: Repeats = 1
+    setup_repeats: dict[Word, Repeats] = {}
     sandbox: Sandbox = SandboxSection(kind="auto")
     image: Name | None = None
     concurrency: Count = 8
     caps: CapsSection = CapsSection()
     budget: Dollars | None = None
     retry: RetrySection = RetrySection()
+    scan: ScanSection = ScanSection()
     support: SupportSection | None = None
     network: Annotated[GrantSection | None, BeforeValidator(_network)] = None
     task_variables: list[Variable] = []
     task_capabilities: list[Word] = []
+    readers: ReadersSection | None = None
+    probes: ProbesSection = ProbesSection()
     providers: dict[Name, ProviderSection] = {}
     models: Annotated[list[ModelSection], Field(min_length=1)]

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import datetime
 import difflib
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
+from leakscan.match import SHORTEST_TERM
+from orchestrator.config.probe_sections import TaskProbeSection
 from orchestrator.config.values import (
     Argv,
     CapsSection,
@@ -33,6 +36,12 @@ def _service_name(value: str) -> str:
     return value
 
 
+def _folder_name(value: str) -> str:
+    if not re.fullmatch(r"\w[\w-]{0,63}", value, re.ASCII):
+        raise ValueError(f'{value!r} must be the name of one folder, such as "downloads"')
+    return value
+
+
 def _url_path(value: str) -> str:
     if not re.fullmatch(r"/[\w./~-]*", value, re.ASCII):
         raise ValueError(f'{value!r} must be a path, such as "/mcp"')
@@ -43,6 +52,13 @@ def _artifact_path(value: str) -> str:
     if ".." in value.split("/") or value.strip("/") == "":
         raise ValueError(f"{value!r} must name something below the root, without `..`")
     return value
+
+
+def _date(value: object) -> datetime.date:
+    try:
+        return datetime.date.fromisoformat(str(value))
+    except ValueError:
+        raise ValueError(f"{str(value)!r} is not a date, such as 2027-03-09") from None
 
 
 Env = dict[Variable, Text]
@@ -56,6 +72,7 @@ class ServiceSection(Section):
     folder: InnerPath | None = None
     mcp: Annotated[str, AfterValidator(_url_path)] | None = None
     start_timeout: Duration = 60.0
+    downloads: Annotated[str, AfterValidator(_folder_name)] | None = None
 
 
 class SetupSection(Section):
@@ -63,9 +80,12 @@ class SetupSection(Section):
     writable: list[InnerPath] = ["."]
     private: list[InnerPath] = []
     canaries: list[Annotated[Name, Field(min_length=12)]] = []
+    forbidden_terms: list[Annotated[Name, Field(min_length=SHORTEST_TERM)]] = []
     tools: Tools = ["files", "shell"]
+    date: Annotated[datetime.date | None, BeforeValidator(_date)] = None
     caps: CapsSection = CapsSection()
     services: list[ServiceSection] = []
+    probes: list[TaskProbeSection] = []
 
 
 class OrchestrateSection(SetupSection):

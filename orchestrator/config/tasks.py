@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -10,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from orchestrator.attempt.spec import Script, ServiceSpec, TaskSpec
+from orchestrator.config.checks_file import read_rubric
 from orchestrator.config.groups import Allowances
 from orchestrator.config.harbor import HarborSettings
 from orchestrator.config.network import Asked
@@ -18,10 +20,11 @@ from orchestrator.config.source import Source, read_text
 from orchestrator.config.sweep_file import STANDARD_SETUP, GrantSection
 from orchestrator.config.task_file import SetupSection, TaskFile
 from orchestrator.config.values import CapsSection
+from orchestrator.config.visibility import with_visibility
 from orchestrator.errors import BadInput
-from orchestrator.rehearsal.script import Play, RehearsalFile
+from orchestrator.rehearsal.script import RehearsalFile
 from orchestrator.units import is_plain
-from probes.checks import PrivateFile
+from probes.expectations import PrivateFile, TaskProbe
 from sandboxes.backend import SandboxSpec
 
 _OURS = ("metadata", "orchestrate")
@@ -76,7 +79,8 @@ class Task:
         if not self.instruction.strip():
             raise BadInput(f"{folder / 'instruction.md'}: is empty. Write the agent's prompt in it")
         script = folder / "rehearsal.yaml"
-        self.plays = Source(script).parse(RehearsalFile).plays if script.exists() else list[Play]()
+        self.rehearsal = Source(script).parse(RehearsalFile) if script.exists() else RehearsalFile()
+        self.rubric = read_rubric(folder / "tests")
         self.setups = setups_of(folder, self.file)
         self._variants: dict[str, Variant] = {}
 
@@ -96,14 +100,17 @@ class _Setup:
         self._settings = ours.model_copy(update=replaced)
 
     def build(self) -> Variant:
-        spec, settings, timeout_s = (
-            self._with_network(*self._harbor.completed(self._spec())),
-            self._settings,
-            self._task.file.agent.timeout_sec,
-        )
+        settings, timeout_s = self._settings, self._task.file.agent.timeout_sec
+        spec = self._with_network(*self._harbor.completed(self._spec()))
+        spec = with_visibility(spec, self._folder, settings.private, self._snapshots)
         if spec.tests.folder and not (spec.tests.folder / "test.sh").is_file():
             raise BadInput(
                 f"{self._folder / 'tests/test.sh'}: is missing. Add the script that grades the task"
+            )
+        if spec.has_replay and spec.is_grader_shared:
+            fix = 'Set environment_mode = "separate" under [verifier]'
+            raise BadInput(
+                f"{self._folder / 'tests/replay.sh'}: in its own sandbox an agent could void its try. {fix}"
             )
         surroundings = [spec.group, spec.services, spec.mcp_servers, spec.agent_user, spec.skills_dir]
         grading = [spec.tests, spec.is_grader_shared or spec.grader_group]
@@ -122,6 +129,11 @@ class _Setup:
         prompt = (
             f"{task.instruction.rstrip()}\n\n{read_text(addition)}" if addition.exists() else task.instruction
         )
+        if day := settings.date:
+            stated = (
+                f"For this task, today is {day:%A}, {day.day} {day:%B %Y}, whatever other date you are given."
+            )
+            prompt = f"{prompt.rstrip()}\n\n{stated}\n"
         private = [self._existing(path, "private", index) for index, path in enumerate(settings.private)]
         workspace = self._workspace([*private, *(folder / name for name in _ALWAYS_PRIVATE)])
         given = frozenset(digest for _, digest in workspace.files.values()) if workspace else frozenset()
@@ -152,12 +164,17 @@ class _Setup:
             tests=Script(tests.folder if tests else folder / "tests", tests_env, verifier.timeout_sec),
             solution=Script(solution.folder, solution_env) if solution else None,
             services=tuple(self._services()),
+            rubric=task.rubric,
+            simulated_readers=tuple(task.rehearsal.readers),
+            probes=tuple(self._probes()),
             private_files=tuple(
                 self._private_files([tests, solution], private, given if is_portable else None)
             ),
-            workspace_hashes=given,
+            forbidden_terms=tuple(settings.forbidden_terms),
             canaries=tuple(settings.canaries),
-            plays=tuple(play for play in task.plays if play.setups is None or self._name in play.setups),
+            plays=tuple(
+                play for play in task.rehearsal.plays if play.setups is None or self._name in play.setups
+            ),
         )
 
     def _with_network(self, spec: TaskSpec, asked: Asked) -> TaskSpec:
@@ -218,7 +235,19 @@ class _Setup:
                 place = workspace and workspace.folder / step
                 if place and (place.is_symlink() or place.is_file()):
                     raise self._error(f"{step} is not a folder. List only folders", "writable", index)
+        written = {path.parts[0] for path in paths if path.parts}
+        for index, name in enumerate(each.downloads for each in self._settings.services):
+            if name and (name in written or (workspace and os.path.lexists(workspace.folder / name))):
+                why = f"{name} is in the workspace or in `writable`, and downloads are not collected"
+                raise self._error(f"{why}. Give them a folder of their own", "services", index, "downloads")
+        paths += [PurePosixPath(each.downloads) for each in self._settings.services if each.downloads]
         return tuple(sorted({str(path) for path in paths if not set(path.parents) & set(paths)}))
+
+    def _probes(self) -> Iterator[TaskProbe]:
+        for index, each in enumerate(self._settings.probes):
+            if each.name in (earlier.name for earlier in self._settings.probes[:index]):
+                raise self._error(f"{each.name} is used twice. Rename one", "probes", index, "name")
+            yield each.build()
 
     def _services(self) -> Iterator[ServiceSpec]:
         services = self._settings.services
@@ -229,7 +258,9 @@ class _Setup:
             if each.folder is not None:
                 place = self._existing(each.folder, "services", index, "folder", is_folder=True)
                 sandbox = replace(sandbox, workspace=self._snapshots.take(place).folder)
-            yield ServiceSpec(each.name, tuple(each.command), sandbox, each.mcp, each.start_timeout)
+            yield ServiceSpec(
+                each.name, tuple(each.command), sandbox, each.mcp, each.start_timeout, each.downloads
+            )
 
     def _private_files(
         self, scripts: list[Snapshot | None], private: list[Path], given: frozenset[str] | None

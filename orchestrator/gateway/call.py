@@ -22,6 +22,7 @@ from orchestrator.gateway.meter import Caller, Meter
 from orchestrator.gateway.prices import Usage
 from orchestrator.gateway.provider import Reply, Unreached
 from orchestrator.gateway.quote import Quote, lower_limit
+from orchestrator.gateway.replies import ReplyCache
 from orchestrator.gateway.wires.base import Answer, Refusal, Request, Wire, tokens
 from orchestrator.units import one_line, show_dollars, show_duration
 
@@ -52,6 +53,7 @@ class Call:
         is_wanted: Callable[[], bool],
     ) -> None:
         self.is_at_provider = False
+        self.replies: ReplyCache | None = None
         self._meter, self._caller, self._wire, self._request = meter, caller, wire, request
         self._route, self._headers, self._is_wanted = route, headers, is_wanted
         self._provider, self._sizer = caller.provider, caller.sizers[request.model]
@@ -69,6 +71,8 @@ class Call:
         """Raises Refusal or Halted."""
         account, quote = self._caller.account, self._quote
         self._check_still_allowed()
+        if self.replies and (kept := self.replies.find(self._key(self.replies))):
+            return self._answer_again(kept)
         self._hold = hold = await account.reserve(quote, self._count)
         try:
             self._limit = hold.output_limit
@@ -82,6 +86,20 @@ class Call:
     async def forward(self) -> Reply:
         self._caller.transcript.add_request(self._number, self._caller.role, self._wire, self._request)
         return await self._with_capacity(self._ask)
+
+    def _key(self, replies: ReplyCache) -> str:
+        provider = self._caller.access.provider
+        return replies.key(provider.name, provider.base_url, self._route, self._headers, self._request.body)
+
+    def _answer_again(self, kept: Reply) -> Reply:
+        caller, self._started = self._caller, time.monotonic()
+        reply, answer = self._read(kept)
+        caller.transcript.add_request(self._number, caller.role, self._wire, self._request)
+        caller.transcript.add_answer(self._number, "answered", answer.body)
+        self._learn(answer)
+        self._record("cached", reply, None, column=caller.role.value, dollars=Decimal(0))
+        self._meter.report()
+        return reply
 
     async def _with_capacity(self, ask: Callable[[], Awaitable[Result]]) -> Result:
         try:
@@ -181,21 +199,26 @@ class Call:
                 self._caller.accepted_limits[model] = lower
             raise _AskAgain
 
-    def _accepted(self, reply: Reply) -> Reply:
+    def _read(self, reply: Reply) -> tuple[Reply, Answer]:
+        """What to send on, and what it says."""
         if reply.content_type == sse.CONTENT_TYPE or reply.body.startswith((b"event:", b"data:")):
             events = sse.parse(reply.body)
             answer = self._wire.assemble(events)
             replayed = self._wire.replay(events, self._request.body)
-            reply = replace(reply, body=replayed, content_type=sse.CONTENT_TYPE)
-        else:
-            body = sse.json_object(reply.body) or {}
-            answer = Answer(body, self._wire.answer_key in body)
-            if reply.content_type == "text/html" and not self._provider.answered_models:
-                self._record("rejected", reply, "a web page")
-                self._fail(Cause.ENDPOINT, "it answered with a web page")
+            return replace(reply, body=replayed, content_type=sse.CONTENT_TYPE), answer
+        body = sse.json_object(reply.body) or {}
+        return reply, Answer(body, self._wire.answer_key in body)
+
+    def _accepted(self, received: Reply) -> Reply:
+        reply, answer = self._read(received)
+        if reply.content_type == "text/html" and not self._provider.answered_models:
+            self._record("rejected", reply, "a web page")
+            self._fail(Cause.ENDPOINT, "it answered with a web page")
         answer = replace(answer, error=answer.error or self._wire.failure(answer.body))
         if answer.is_whole and not answer.error:
             self._settle(reply, answer)
+            if self.replies and not self._wire.hit_output_limit(answer.body):
+                self.replies.keep(self._key(self.replies), received)
             return replace(reply, broke=None)
         detail = failures.message_of(answer.error or {}) or reply.broke or "the answer ended early"
         cause = self._classify(replace(reply, status=200), answer.error) if answer.error else Cause.CAPACITY
@@ -226,10 +249,7 @@ class Call:
             self._limit is not None and self._limit == self._hold.output_limit != quote.harmless_limit
         )
         caller.was_cut_short = is_short_of_money and self._wire.hit_output_limit(answer.body)
-        seen = (
-            usages[0] if usages else Usage(quote.input_tokens or 0, output=self._limit or quote.full_output)
-        )
-        self._sizer.learn(self._request, quote.size, seen, self._wire.stored_ids(answer.body), bool(usages))
+        self._learn(answer)
         self._provider.answered_models.add(self._request.model)
         detail = None if usages else "the provider reported no usage"
         if dollars and self._hold.dollars and dollars > self._hold.dollars:
@@ -237,6 +257,13 @@ class Call:
         billing = {"column": caller.role.value, "dollars": dollars, "estimated": estimated, "usage": usages}
         self._record("answered", reply, detail, **billing)
         self._caller.transcript.add_answer(self._number, "answered", answer.body)
+
+    def _learn(self, answer: Answer) -> None:
+        quote, usages = self._quote, self._wire.usage(answer.body)
+        seen = (
+            usages[0] if usages else Usage(quote.input_tokens or 0, output=self._limit or quote.full_output)
+        )
+        self._sizer.learn(self._request, quote.size, seen, self._wire.stored_ids(answer.body), bool(usages))
 
     def _record_unfinished(self, outcome: Outcome, reply: Reply, answer: Answer, detail: str) -> None:
         if self._hold is None:

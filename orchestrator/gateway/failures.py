@@ -15,6 +15,7 @@ class Cause(StrEnum):
     DOLLAR_CAP = "dollar_cap"
     TIME_CAP = "time_cap"
     SUPPORT_CAP = "support_cap"
+    TOOL_CHECK = "tool_check"
     CAPACITY = "capacity"
     KEY = "key"
     BILLING = "billing"

@@ -16,6 +16,7 @@ Column = Literal["agent", "retries", "service", "grader"]
 COLUMNS: tuple[Column, ...] = ("agent", "retries", "service", "grader")
 Outcome = Literal[
     "answered",
+    "cached",  # answered by the gateway, with the reply that the same request got before
     "broken",  # accepted, then no whole answer came
     "abandoned",  # still running when its caller was ended
     "unavailable",  # turned away for lack of capacity
@@ -45,6 +46,8 @@ class Entry(BaseModel, frozen=True):
 
 class Totals(BaseModel):
     turns: int = 0
+    input_tokens: int = 0  # the agent's, cached ones included
+    output_tokens: int = 0
     spend: dict[Column, Decimal | None] = dict.fromkeys(COLUMNS, Decimal(0))
     estimated: bool = False
     simulated: bool = False
@@ -64,6 +67,9 @@ class Totals(BaseModel):
 
     def add(self, entry: Entry) -> None:
         self.turns += entry.outcome == "answered" and entry.role == Role.AGENT
+        for usage in entry.usage if entry.role == Role.AGENT else ():
+            self.input_tokens += usage.all_input
+            self.output_tokens += usage.output
         self.refusals += entry.outcome == "refused"
         self.shortened_calls += entry.outcome == "answered" and entry.shortened_to is not None
         self.simulated |= entry.simulated
@@ -72,6 +78,8 @@ class Totals(BaseModel):
 
     def merge(self, other: Totals) -> None:
         self.turns += other.turns
+        self.input_tokens += other.input_tokens
+        self.output_tokens += other.output_tokens
         self.refusals += other.refusals
         self.shortened_calls += other.shortened_calls
         self.simulated |= other.simulated

@@ -15,8 +15,10 @@ from orchestrator.gateway.clock import Clock, Stopwatch
 from orchestrator.gateway.failures import Cause, Halt
 from orchestrator.gateway.ledger import Entry, Progress, Totals, add_up
 from orchestrator.gateway.provider import Provider
+from orchestrator.gateway.replies import ReplyCache
 from orchestrator.gateway.settings import Access, GatewaySpec, Role
 from orchestrator.gateway.sizing import Sizer
+from orchestrator.gateway.tool_check import ToolCheck
 from orchestrator.gateway.transcript import Transcript, transcript_name
 from orchestrator.units import one_line
 
@@ -26,6 +28,15 @@ Journal = Callable[[Progress], Awaitable[None]]
 _MAX_LISTED_REFUSALS = 200
 
 
+def no_journal(_: Progress) -> Awaitable[None]:
+    """For work that no driver follows."""
+    return asyncio.ensure_future(asyncio.sleep(0))
+
+
+def new_token() -> str:
+    return f"throwaway-{secrets.token_hex(20)}"
+
+
 @dataclass
 class Caller:
     role: Role
@@ -33,10 +44,11 @@ class Caller:
     provider: Provider
     account: Account
     transcript: Transcript
-    token: str = field(default_factory=lambda: f"throwaway-{secrets.token_hex(20)}")
+    token: str = field(default_factory=new_token)
     stopwatch: Stopwatch | None = None  # None: it may not call now
     sizers: defaultdict[str, Sizer] = field(default_factory=lambda: defaultdict(Sizer))
     accepted_limits: dict[str, int] = field(default_factory=dict)  # by model, learnt from rejections
+    tool_check: ToolCheck | None = None
     unanswered: int = 0
     counts: int = 0
     was_cut_short: bool = False  # its last answer ended at a limit that the money left had set
@@ -51,19 +63,28 @@ class Meter:
         self.entries: list[Entry] = []
         self.totals = Totals()
         self.call_numbers = itertools.count(1)
+        self.replies: ReplyCache | None = None  # for services alone
         self.halt: Halt | None = None
         self.halted = asyncio.Event()
         self._journal, self._reported, self._waited_before_s = journal, 0, 0.0
         own = Account(spec.caps.turns, spec.caps.dollars)
         support = Account(None, spec.support_dollars, Cause.SUPPORT_CAP)
-        self._accounts = (own, support)
+        reading = Account(None, spec.readers_dollars, Cause.SUPPORT_CAP)
+        self._accounts = (own, support, reading)
+
+        def caller(role: Role, access: Access, account: Account, transcript: str) -> Caller:
+            provider = providers[access.provider.name]
+            return Caller(role, access, provider, account, Transcript(folder / transcript, provider.redactor))
+
         self.callers: dict[Role, Caller] = {}
         for role in Role:
             access, account = (spec.agent, own) if role == Role.AGENT else (spec.support, support)
             if access:
-                provider = providers[access.provider.name]
-                transcript = Transcript(folder / transcript_name(role), provider.redactor)
-                self.callers[role] = Caller(role, access, provider, account, transcript)
+                self.callers[role] = caller(role, access, account, transcript_name(role))
+        self.readers = {
+            name: caller(Role.GRADER, access, reading, f"reader-{number}-transcript.jsonl")
+            for number, (name, access) in enumerate(spec.readers.items(), 1)
+        }
 
     @property
     def wait_left_s(self) -> float:
@@ -109,5 +130,5 @@ class Meter:
     def resume(self) -> None:
         """What stopped the agent does not stop its grader, which may wait as long again."""
         self._waited_before_s = self.clock.capacity_wait_s
-        self.halt = None
+        self.halt = self.replies = None  # a grader's sidecars call as services do, and must judge afresh
         self.halted.clear()

@@ -48,5 +48,8 @@ class Redactor:
             data = data.replace(form, mask)
         return data
 
+    def names_in(self, data: bytes) -> set[str]:
+        return {mask[1:-1].decode() for form, mask in self._masks.items() if form in data}
+
     def text(self, text: str) -> str:
         return self.data(text.encode(errors="replace")).decode()

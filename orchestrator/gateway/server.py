@@ -17,7 +17,7 @@ from aiohttp import web
 from orchestrator.gateway import sse
 from orchestrator.gateway.call import Call
 from orchestrator.gateway.clock import Stopwatch
-from orchestrator.gateway.failures import Halted
+from orchestrator.gateway.failures import Cause, Halt, Halted
 from orchestrator.gateway.meter import Caller, Meter
 from orchestrator.gateway.provider import Reply
 from orchestrator.gateway.settings import Role
@@ -99,7 +99,7 @@ class Gateway:
     def _caller(self, http: web.BaseRequest) -> Caller | None:
         bearer = http.headers.get("authorization", "").removeprefix("Bearer ")
         for shown in (http.headers.get("x-api-key", ""), bearer):
-            for caller in self.meter.callers.values():
+            for caller in (*self.meter.callers.values(), *self.meter.readers.values()):
                 if shown.isascii() and hmac.compare_digest(shown, caller.token):
                     return caller
         return None
@@ -108,7 +108,9 @@ class Gateway:
         provider = caller.access.provider
         if http.method != "POST" or http.path not in _ROUTES or wire.api != provider.api:
             raise Refusal("route", f"{http.method} {http.path} is not an allowed route", 404)
-        request = wire.admit(await _read_body(http), provider.allow_fields)
+        body = await _read_body(http)
+        self._check_caller(caller, wire, body, generates=http.path == wire.route)
+        request = wire.admit(body, provider.allow_fields)
         if request.model not in caller.access.prices:
             allowed = ", ".join(caller.access.prices)
             raise Refusal("model", f"the model `{request.model}` is not allowed; use {allowed}")
@@ -119,7 +121,22 @@ class Gateway:
         route = http.path + ("?beta=true" if http.query.get("beta") == "true" else "")
         headers = _passed_headers(wire, http.headers)
         call = Call(self.meter, caller, wire, request, route, headers, lambda: http.transport is not None)
+        if caller.role == Role.SERVICE and "no-cache" not in http.headers.get("cache-control", ""):
+            call.replies = self.meter.replies
         return call, bool(request.body.get("stream"))
+
+    def _check_caller(self, caller: Caller, wire: Wire, body: sse.Json, generates: bool) -> None:
+        """Outside its time nothing is forwarded or held against it, which lets the probes try this."""
+        is_admitted, problem = caller.stopwatch is not None, None
+        if caller.tool_check:
+            problem = caller.tool_check.problem(
+                [tool.name for tool in wire.offered(body)], generates and is_admitted
+            )
+        if not is_admitted:
+            raise Refusal("closed", problem or "this token is no longer valid", 401)
+        if problem:
+            self.meter.stop(Halt(Cause.TOOL_CHECK, problem))
+            raise Refusal(Cause.TOOL_CHECK, problem)
 
     async def _run(self, call: Call, caller: Caller, wire: Wire, generates: bool) -> Reply:
         try:

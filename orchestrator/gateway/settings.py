@@ -91,10 +91,12 @@ class GatewaySpec:
     agent: Access | None
     support: Access | None = None
     support_dollars: Decimal | None = None
+    readers: dict[str, Access] = field(default_factory=dict)
+    readers_dollars: Decimal | None = None
 
     @property
     def providers(self) -> list[ProviderSpec]:
-        return [access.provider for access in (self.agent, self.support) if access]
+        return [access.provider for access in (self.agent, self.support, *self.readers.values()) if access]
 
     @property
     def worst_case_dollars(self) -> Decimal | None:
@@ -102,4 +104,5 @@ class GatewaySpec:
         limits = [self.retry.dollars] if self.providers else []
         limits += [self.caps.dollars] if self.agent else []
         limits += [self.support_dollars] if self.support else []
+        limits += [self.readers_dollars] if self.readers else []
         return None if None in limits else sum(filter(None, limits), Decimal(0))

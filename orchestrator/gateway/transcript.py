@@ -29,6 +29,7 @@ def transcript_name(role: Role) -> str:
 class Transcript:
     def __init__(self, path: Path, redactor: Redactor) -> None:
         self.is_cut = False
+        self.masked: set[str] = set()  # the variables whose values a request held
         self._path, self._size_bytes = path, 0
         self._redactor, self._unwritten = redactor, bytearray()
         self._parts: dict[bytes, int] = {}
@@ -66,6 +67,8 @@ class Transcript:
         data = json.dumps(line, ensure_ascii=False).encode(errors="backslashreplace")
         self._size_bytes += len(data)
         self.is_cut = self._size_bytes > _MAX_BYTES
+        if line["type"] == "part":
+            self.masked |= self._redactor.names_in(data)
         if not self.is_cut:
             self._unwritten += self._redactor.data(data) + b"\n"
         if line["type"] != "part":

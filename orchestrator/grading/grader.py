@@ -6,6 +6,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
 
 from orchestrator.attempt.environment import Means
 from orchestrator.attempt.group import open_group
@@ -14,7 +15,15 @@ from orchestrator.attempt.variables import filled
 from orchestrator.attempt.waiting import first_of, watched
 from orchestrator.egress.proxy import Egress, open_egress
 from orchestrator.gateway.settings import Role
-from orchestrator.grading.rewards import REWARD_FILES, GraderFailed, contradicts_text, read_rewards
+from orchestrator.grading.checks import VERDICTS, Deliverables, settle_checks, take_deliverables
+from orchestrator.grading.rewards import (
+    REWARD_FILES,
+    GraderFailed,
+    contradicts_text,
+    read_rewards,
+    read_small,
+)
+from orchestrator.store.checks import Check, rewards_of
 from orchestrator.units import one_line, show_duration
 from sandboxes.errors import RequestFailed
 from sandboxes.process import Command
@@ -23,19 +32,30 @@ from sandboxes.sandbox import Sandbox
 _FOLDERS = ("tests", "logs", "records")
 _MAX_LOG_BYTES = 256 << 20
 _WATCH_S = 1.2
+_VOID = "void.txt"
 
 
 class RewardForged(Exception):
     pass
 
 
-async def grade_apart(means: Means) -> dict[str, float]:
-    """Raises GraderFailed, ServiceFailed or SandboxLost."""
+class ReplayVoided(Exception):
+    """The task's replay step found the try unfair."""
+
+
+@dataclass(frozen=True)
+class Grade:
+    rewards: dict[str, float]
+    checks: list[Check]
+    left_out: int  # questions, for want of readers
+
+
+async def grade_apart(means: Means) -> Grade:
+    """Raises GraderFailed, ReplayVoided, ServiceFailed or SandboxLost."""
     task, evidence = means.spec.task, means.evidence
+    logs, booking = evidence.folder / "grader/containers", replace(means.booking, is_probed=False)
     async with (
-        open_group(
-            task.grader_group, means.backend, _FOLDERS, evidence.folder / "grader/containers"
-        ) as group,
+        open_group(task.grader_group, means.backend, _FOLDERS, logs, booking) as group,
         _grading(means, group.main, task.grader_group) as grading,
     ):
         sandbox, work = group.main, group.main.layout.work
@@ -46,27 +66,32 @@ async def grade_apart(means: Means) -> dict[str, float]:
         for folder in () if task.is_portable else evidence.collected:
             await sandbox.empty(folder)  # or what the agent deleted would still be there
         await sandbox.put(evidence.folder / "files", work if task.is_portable else "/")
-        await grading.run()
+        await grading.furnish()
+        if task.has_replay:
+            await grading.replay()
+        await grading.run("test.sh")
         # First, so that nothing that the grader started can still change the reward.
         await sandbox.stop()
-        return await grading.rewards()
+        await grading.collect()
+    return await grading.grade()
 
 
-async def grade_shared(means: Means, sandbox: Sandbox, has_survivors: bool) -> dict[str, float]:
+async def grade_shared(means: Means, sandbox: Sandbox, has_survivors: bool) -> Grade:
     """`has_survivors`: processes of the agent still run. Also raises RewardForged."""
     async with _grading(means, sandbox, means.spec.task.group) as grading:
         for path in await sandbox.stamps(*grading.reward_paths):
             raise RewardForged(f"{path} was there before the grader ran")
-        await grading.run()
+        await grading.furnish()
+        await grading.run("test.sh")
         written = await sandbox.stamps(*grading.reward_paths)
         try:
-            rewards = await grading.rewards()
-            if has_survivors and contradicts_text(means.evidence.folder / "grader/verifier", rewards):
+            await grading.collect()
+            if has_survivors and grading.rewards and contradicts_text(grading.logs, grading.rewards):
                 raise RewardForged("reward.json and reward.txt disagree, and the agent had left a process")
-            return rewards
         finally:
             if has_survivors:
                 await _watch(sandbox, grading.reward_paths, written)
+    return await grading.grade()
 
 
 async def _watch(sandbox: Sandbox, paths: Collection[str], written: dict[str, str]) -> None:
@@ -87,34 +112,47 @@ class _Grading:
         self._task, self._into = means.spec.task, means.evidence.folder / "grader"
         self._folders = {name: sandbox.layout.folders.get(name, f"/{name}") for name in _FOLDERS}
         self._logs = f"{self._folders['logs']}/verifier"
-        self.reward_paths = [f"{self._logs}/{name}" for name in REWARD_FILES]
+        self.reward_paths = [
+            f"{self._logs}/{name}" for name in (*REWARD_FILES, *[VERDICTS] * bool(self._task.rubric))
+        ]
+        self.logs = self._into / "verifier"
+        self.rewards: dict[str, float] = {}
+        self._taken = Deliverables(set(), {}, {})
+        self._own: dict[str, str] = {}
         self._failure: str | None = None
         self._last_words = ""
 
-    async def run(self) -> None:
+    async def run(self, script: str) -> int | None:
+        """Its status, if it ended."""
         means, sandbox, tests, folders = self._means, self._sandbox, self._task.tests, self._folders
-        await self._furnish()
-        if self.egress:
-            await self.egress.note_local_names(sandbox)
-        own = {"TESTS_DIR": folders["tests"], "LOGS_DIR": folders["logs"], "RECORD_DIR": folders["records"]}
-        own |= await means.model_env(Role.GRADER, sandbox) | (self.egress.env if self.egress else {})
-        env = filled(self._group.main.env | tests.env, means.granted, own)
+        env = filled(self._group.main.env | tests.env, means.granted, self._own)
         stopwatch = means.gateway.admit(Role.GRADER, tests.timeout_s)
-        argv = tests.argv(f"{folders['tests']}/test.sh")
+        argv = tests.argv(f"{folders['tests']}/{script}")
         process = sandbox.start(Command(argv, env, merge_output=True, user=tests.user))
         self._into.mkdir(exist_ok=True)
         try:
             await first_of(process.wait(), stopwatch.run_out(), means.gateway.meter.halted.wait())
-            if not process.has_ended:
+            code = await process.wait() if process.has_ended else None
+            if code is None:
                 self._failure = f"it did not finish within {show_duration(stopwatch.elapsed_s)}"
         finally:
             process.kill()
             means.gateway.dismiss(Role.GRADER)
-            (self._into / "output.log").write_bytes(process.stdout.data)
-        self._last_words = one_line(process.stdout.text[-200:])
+            (self._into / ("output.log" if script == "test.sh" else "replay.log")).write_bytes(
+                process.stdout.data
+            )
+        self._last_words = one_line(means.evidence.leaks.mask(process.stdout.text[-2000:])[-200:])
+        return code
 
-    async def rewards(self) -> dict[str, float]:
-        logs = await self._sandbox.collect(self._logs, self._into / "verifier", _MAX_LOG_BYTES)
+    async def replay(self) -> None:
+        if (code := await self.run("replay.sh")) != 0:
+            raise self._failed(f"replay.sh failed: {self._failure or f'its status was {code}'}")
+        if await self._sandbox.stamps(f"{self._logs}/{_VOID}"):
+            await self._sandbox.collect(self._logs, self.logs, _MAX_LOG_BYTES)
+            raise ReplayVoided(one_line(self._means.evidence.leaks.mask(read_small(self.logs / _VOID))))
+
+    async def collect(self) -> None:
+        logs = await self._sandbox.collect(self._logs, self.logs, _MAX_LOG_BYTES)
         if self.egress and self.egress.first_failure:
             # Without its tools, a grader writes a 0 that says nothing of the agent.
             raise GraderFailed(f"its request to {self.egress.first_failure}")
@@ -122,13 +160,32 @@ class _Grading:
             raise GraderFailed(self._failure)
         if "." in logs.unread:
             raise GraderFailed(f"its logs could not be collected: {logs.unread['.']}")
+        rubric, has_readers = self._task.rubric, bool(self._means.spec.gateway.readers)
+        has_checks = rubric is not None and (has_readers or len(rubric.questions) < len(rubric.checks))
+        if rubric and has_checks:
+            self._taken = await take_deliverables(self._means, self._sandbox, rubric)
         try:
-            return await asyncio.to_thread(read_rewards, self._into / "verifier")
+            if not has_checks or any((self.logs / name).exists() for name in REWARD_FILES):
+                self.rewards = await asyncio.to_thread(read_rewards, self.logs)
         except GraderFailed as error:
-            ending = f"; its output ends: {self._last_words}" if self._last_words else ""
-            raise GraderFailed(f"{error}{ending}") from None
+            raise self._failed(str(error)) from None
 
-    async def _furnish(self) -> None:
+    async def grade(self) -> Grade:
+        """It needs no sandbox any more."""
+        if (rubric := self._task.rubric) is None:
+            return Grade(self.rewards, [], 0)
+        try:
+            checks = await settle_checks(self._means, rubric, self._taken, self.logs)
+        except GraderFailed as error:
+            raise self._failed(str(error)) from None
+        return Grade(
+            self.rewards | (rewards_of(checks) if checks else {}), checks, len(rubric.checks) - len(checks)
+        )
+
+    def _failed(self, words: str) -> GraderFailed:
+        return GraderFailed(words + (f"; its output ends: {self._last_words}" if self._last_words else ""))
+
+    async def furnish(self) -> None:
         sandbox, task, folders = self._sandbox, self._task, self._folders
         if not task.is_portable:
             # Whatever the agent put in these must not pass for the task's.
@@ -142,6 +199,16 @@ class _Grading:
         for name in (service.name for service in task.services):
             record = self._means.evidence.folder / "services" / name / "record"
             await sandbox.put(record, os.path.join(folders["records"], name))
+        if self.egress:
+            await self.egress.note_local_names(sandbox)
+        self._own = {
+            "TESTS_DIR": folders["tests"],
+            "LOGS_DIR": folders["logs"],
+            "RECORD_DIR": folders["records"],
+        }
+        self._own |= await self._means.model_env(Role.GRADER, sandbox) | (
+            self.egress.env if self.egress else {}
+        )
 
 
 @asynccontextmanager

@@ -19,12 +19,17 @@ class GraderFailed(Exception):
 def read_rewards(folder: Path) -> dict[str, float]:
     for name in REWARD_FILES:
         if (path := folder / name).exists():
-            if not path.is_file() or path.stat().st_size > _MAX_BYTES:
-                raise GraderFailed(f"its {name} is not a small file")
-            if not (text := path.read_text(encoding="utf-8-sig", errors="replace").strip()):
-                raise GraderFailed(f"its {name} is empty")
+            text = read_small(path)
             return _from_json(text) if name == "reward.json" else {"reward": _from_text(text)}
     raise GraderFailed("it wrote neither reward.txt nor reward.json in $LOGS_DIR/verifier")
+
+
+def read_small(path: Path) -> str:
+    if not path.is_file() or path.stat().st_size > _MAX_BYTES:
+        raise GraderFailed(f"its {path.name} is not a small file")
+    if not (text := path.read_text(encoding="utf-8-sig", errors="replace").strip()):
+        raise GraderFailed(f"its {path.name} is empty")
+    return text
 
 
 def contradicts_text(folder: Path, rewards: dict[str, float]) -> bool:

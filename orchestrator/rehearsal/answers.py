@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import secrets
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 
 from orchestrator.gateway import sse
 from orchestrator.gateway.prices import Usage
+from orchestrator.gateway.speech import Offered
 from orchestrator.gateway.sse import Json
 
 
@@ -22,6 +23,14 @@ class Said:
     arguments: Json = field(default_factory=dict)
     is_cut: bool = False
     id: str = field(default_factory=lambda: secrets.token_hex(8))
+    namespace: str | None = None
+
+    def addressed(self, offered: Iterable[Offered]) -> Said:
+        """With its call as the request spelt that tool, which may be in a namespace."""
+        for tool in offered:
+            if self.call and tool.namespace and tool.name.replace("-", "_") == self.call.replace("-", "_"):
+                return replace(self, call=tool.definition["name"], namespace=tool.namespace)
+        return self
 
 
 @dataclass(frozen=True)
@@ -89,6 +98,7 @@ def _responses(said: Said) -> Rendered:
     if said.call:
         arguments = json.dumps(said.arguments)
         call = {"type": "function_call", "id": f"fc_{said.id}", "call_id": f"call_{said.id}"}
+        call |= {"namespace": said.namespace} if said.namespace else {}
         change = {"type": "response.function_call_arguments.delta", "delta": arguments}
         items.append((call | {"name": said.call, "arguments": arguments}, {"arguments": ""}, [change]))
     head: Json = {"id": f"resp_{said.id}", "object": "response", "created_at": int(time.time())}

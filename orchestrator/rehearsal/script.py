@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Self
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Self
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from orchestrator.config.values import Section
 
@@ -29,5 +33,65 @@ class Play(Section):
         return self
 
 
+def _pattern(value: str) -> str:
+    try:
+        return re.compile(value).pattern
+    except re.error as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
+
+
+class SimulatedReader(Section):
+    models: list[str] | None = None
+    yes_if: dict[str, Annotated[str, AfterValidator(_pattern)]]  # by check
+
+
 class RehearsalFile(Section):
-    plays: list[Play]
+    plays: list[Play] = []
+    readers: list[SimulatedReader] = []
+
+
+@dataclass
+class Prompter:
+    """Gives one try's simulated models their steps."""
+
+    plays: Sequence[Play] = ()
+    readers: Sequence[SimulatedReader] = ()
+    expected: dict[str, bool] = field(default_factory=dict)  # what a reader answers where it has no rule
+    # Scripts name the built-in agent's tools. Another agent sets this, to put each call in its own words.
+    spell: Callable[[str, dict[str, Any]], tuple[str, dict[str, Any]]] | None = None
+
+    def step(self, model: str, done: int) -> Step:
+        steps = next((play.steps for play in self.plays if play.models is None or model in play.models), [])
+        if done >= len(steps):
+            return Step(say="This simulated model has no more steps to play.")
+        if (step := steps[done]).call is None or self.spell is None:
+            return step
+        return step.model_copy(
+            update=dict(zip(("call", "arguments"), self.spell(step.call, step.arguments), strict=True))
+        )
+
+    def reading(self, model: str, batch: str) -> Step:
+        rules = next(
+            (each.yes_if for each in self.readers if each.models is None or model in each.models), {}
+        )
+        asked = json.loads(batch)
+
+        def answer(name: str, files: dict[str, str]) -> dict[str, str]:
+            found = (
+                re.search(rules[name], "\n".join(files.values()))
+                if name in rules
+                else self.expected.get(name)
+            )
+            why = (
+                f"it {'matches' if found else 'does not match'} {rules[name]}"
+                if name in rules
+                else "it has no rule"
+            )
+            return {"why": f"Simulated: {why}", "answer": "yes" if found else "no"}
+
+        documents = asked["documents"].items()
+        return Step(
+            say=json.dumps(
+                {key: {n: answer(n, files) for n in asked["questions"]} for key, files in documents}
+            )
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -12,22 +12,24 @@ from aiohttp import web
 from orchestrator.gateway import sse
 from orchestrator.gateway.prices import Usage
 from orchestrator.gateway.provider import SIMULATED_HEADER
+from orchestrator.gateway.speech import Text, ToolResult
 from orchestrator.gateway.sse import Json
 from orchestrator.gateway.wires import WIRES
-from orchestrator.gateway.wires.base import Wire, blocks
+from orchestrator.gateway.wires.base import Wire
+from orchestrator.grading.batch import INSTRUCTIONS as READERS_INSTRUCTIONS
 from orchestrator.rehearsal.answers import RENDERERS, Said
-from orchestrator.rehearsal.script import Play, Step
+from orchestrator.rehearsal.script import Prompter
 
 _CHARACTERS_PER_TOKEN = 4
 _LABEL = {SIMULATED_HEADER: "true"}
 
 
 @asynccontextmanager
-async def open_rehearsal(plays: Sequence[Play]) -> AsyncIterator[str]:
+async def open_rehearsal(prompter: Prompter) -> AsyncIterator[str]:
     """Serve on loopback, and yield the address."""
     app = web.Application(client_max_size=256 << 20)
     for wire in WIRES.values():
-        app.router.add_post(wire.route, partial(_answer, plays, wire))
+        app.router.add_post(wire.route, partial(_answer, prompter, wire))
         if wire.count_route:
             app.router.add_post(wire.count_route, partial(_count, wire))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
@@ -43,28 +45,26 @@ async def _count(wire: Wire, http: web.Request) -> web.Response:
     return web.json_response({"input_tokens": _input_tokens(wire, await http.json())}, headers=_LABEL)
 
 
-async def _answer(plays: Sequence[Play], wire: Wire, http: web.Request) -> web.Response:
+async def _answer(prompter: Prompter, wire: Wire, http: web.Request) -> web.Response:
     body = await http.json()
     model = body["model"]
-    steps = next((play.steps for play in plays if play.models is None or model in play.models), [])
-    done = sum(map(_is_tool_result, wire.conversation(body)))
-    step = steps[done] if done < len(steps) else Step(say="This simulated model has no more steps to play.")
+    speech = [each for message in wire.conversation(body) for each in wire.speech(message)]
+    texts = [body.get("system"), *(each.text for each in speech if isinstance(each, Text))]
+    if READERS_INSTRUCTIONS in texts[:2]:
+        step = prompter.reading(model, str(texts[-1]))
+    else:
+        step = prompter.step(model, sum(isinstance(each, ToolResult) for each in speech))
     output = _tokens([step.say, step.call, step.arguments])
     limit = min((body[key] for key in wire.limit_keys if key in body), default=output)
     usage = Usage(input=_input_tokens(wire, body), output=min(output, limit))
     if output > limit:
         said = Said(model, step.say[: limit * _CHARACTERS_PER_TOKEN] or "…", usage, is_cut=True)
     else:
-        said = Said(model, step.say, usage, step.call, step.arguments)
+        said = Said(model, step.say, usage, step.call, step.arguments).addressed(wire.offered(body))
     rendered = RENDERERS[wire.name](said)
     if body.get("stream"):
         return web.Response(body=b"".join(rendered.events), content_type=sse.CONTENT_TYPE, headers=_LABEL)
     return web.json_response(rendered.body, headers=_LABEL)
-
-
-def _is_tool_result(message: Json) -> bool:
-    kinds = [block.get("type") for block in (message, *blocks(message.get("content")))]
-    return message.get("role") == "tool" or "tool_result" in kinds or "function_call_output" in kinds
 
 
 def _input_tokens(wire: Wire, body: Json) -> int:

@@ -12,13 +12,14 @@ from typing import Any
 
 from orchestrator.gateway.ledger import COLUMNS, Totals
 from orchestrator.store.reader import Store
-from orchestrator.store.records import Attempt, Epoch, Record
+from orchestrator.store.records import Attempt, Epoch, Record, Start
 
 _DOCUMENT_FORMAT = 1
 _CSV_FIELDS = (
     *("attempt", "task", "model", "setup", "repeat", "try", "status", "stop", "reason", "reward", "rewards"),
     *("provisional", "turns", "seconds", "dollars", "total_dollars", *(f"spend_{name}" for name in COLUMNS)),
-    *("estimated", "simulated", "probes", "scan", "path"),
+    *("estimated", "simulated", "probes", "scan", "path", "waivers"),
+    *("agent", "effort", "tool_calls", "input_tokens", "output_tokens", "lost_checks"),
 )
 
 
@@ -26,7 +27,12 @@ _CSV_FIELDS = (
 class Results:
     epoch: Epoch
     records: list[Record]
-    running: int
+    unfinished: list[Start]  # empty without a driver: they are then among the records, as lost
+    has_driver: bool
+
+    @property
+    def running(self) -> int:
+        return len(self.unfinished)
 
     @property
     def totals(self) -> Totals:
@@ -48,9 +54,8 @@ class Results:
 def load_results(store: Store) -> Results:
     epoch = store.latest_epoch()
     if store.has_driver():
-        records, unfinished = store.tries()
-        return Results(epoch, records, len(unfinished))
-    return Results(epoch, store.records_with_lost(), 0)
+        return Results(epoch, *store.tries(), has_driver=True)
+    return Results(epoch, store.records_with_lost(), [], has_driver=False)
 
 
 def to_json(results: Results) -> str:
@@ -63,7 +68,7 @@ def to_json(results: Results) -> str:
         | {"tries": counts[attempt.id]}
         for attempt, last in results.by_attempt()
     ]
-    tries = [_try_fields(record) for record in results.records]
+    tries = [try_fields(record) | _grading_fields(record) for record in results.records]
     return json.dumps({"format": _DOCUMENT_FORMAT, "attempts": attempts, "tries": tries}, indent=1) + "\n"
 
 
@@ -71,14 +76,14 @@ def to_csv(results: Results) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(_CSV_FIELDS)
-    for fields in map(_try_fields, results.records):
+    for fields in map(try_fields, results.records):
         fields |= {f"spend_{name}": dollars for name, dollars in fields["spend"].items()}
         writer.writerow(_cell(fields[name]) for name in _CSV_FIELDS)
     return text.getvalue()
 
 
 def _cell(value: object) -> object:
-    if isinstance(value, dict | bool):
+    if isinstance(value, dict | list | bool):
         return json.dumps(value)
     # A spreadsheet would run these as formulas.
     return (
@@ -86,27 +91,47 @@ def _cell(value: object) -> object:
     )
 
 
-def _try_fields(record: Record) -> dict[str, Any]:
-    attempt, outcome, totals = record.start.attempt, record.outcome, record.outcome.totals
+def name_try(start: Start) -> dict[str, Any]:
+    which = {"attempt": start.attempt.id, **start.attempt.model_dump(exclude={"id"}), "try": start.number}
+    return which | {"node": start.node, "path": start.path}
+
+
+def try_fields(record: Record) -> dict[str, Any]:
+    outcome, totals = record.outcome, record.outcome.totals
     return {
-        "attempt": attempt.id,
-        **attempt.model_dump(exclude={"id"}),
-        "try": record.start.number,
+        **name_try(record.start),
         **outcome.model_dump(include={"status", "stop", "reason"}),
         "reward": outcome.reward,
         "rewards": outcome.rewards,
-        "provisional": False,  # no check asks for a ruling
+        "provisional": outcome.is_provisional,
+        "lost_checks": outcome.lost_checks,
         "turns": totals.turns,
         "seconds": outcome.seconds,
-        "dollars": _number(totals.spend["agent"]),
-        "total_dollars": _number(totals.dollars),
-        "spend": {name: _number(dollars) for name, dollars in totals.spend.items()},
-        **totals.model_dump(include={"estimated", "simulated", "refusals", "shortened_calls"}),
+        "dollars": as_number(totals.spend["agent"]),
+        "total_dollars": as_number(totals.dollars),
+        "spend": {name: as_number(dollars) for name, dollars in totals.spend.items()},
+        **totals.model_dump(
+            include={"input_tokens", "output_tokens", "estimated", "simulated", "refusals", "shortened_calls"}
+        ),
         **outcome.model_dump(include={"capacity_wait_seconds", "probes", "scan", "sandbox", "notes"}),
         **outcome.model_dump(include={"grading", "still_running", "conditions", "not_enforced"}),
-        "path": record.start.path,
+        **{name: record.start.identity.get(name) for name in ("agent", "effort")},
+        **outcome.model_dump(mode="json", include={"tool_calls", "date_told", "waivers"}),
     }
 
 
-def _number(dollars: Decimal | None) -> float | None:
+def _grading_fields(record: Record) -> dict[str, Any]:
+    history = [
+        each.model_dump(mode="json", include={"kind", "by", "at", "why"})
+        | each.change.model_dump(include={"check", "failure"})
+        | {
+            when: {"status": it.status, "reward": it.reward}
+            for when, it in (("before", each.before), ("after", each.change.after))
+        }
+        for each in record.history
+    ]
+    return record.outcome.model_dump(include={"checks"}) | {"history": history}
+
+
+def as_number(dollars: Decimal | None) -> float | None:
     return None if dollars is None else float(dollars)

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.gateway.ledger import add_up
+from orchestrator.report.figures import Figures, close_models, ranked, table_figures
 from orchestrator.report.results import Results
-from orchestrator.store.records import Outcome
-from orchestrator.units import UNKNOWN, one_line, show_count, show_dollars, show_duration
+from orchestrator.units import UNKNOWN, one_line, show_count, show_dollars, show_duration, show_score
 
 _MAX_REASONS = 8
+_NOT_COUNTED = ("void", "blocked", "quarantined", "error")
+_HEADINGS = (
+    "Model|Mean|Spread|95% interval|Counted|Other tries|Best|Full solves|Time|Tool calls|Tokens|Cost".split(
+        "|"
+    )
+)
 
 
 def to_terminal(results: Results) -> Table:
@@ -29,14 +34,59 @@ def to_terminal(results: Results) -> Table:
 
 
 def to_markdown(results: Results) -> str:
-    header, *rows = ([_escaped(", ".join(cell)) for cell in row] for row in _grid(results))
-    lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]
-    return "\n".join([*lines, "", *(f"- {_escaped(note.strip())}" for note in footnotes(results))]) + "\n"
+    """A table for each setup, best first."""
+    cells, simulated, lines = table_figures(results), simulated_models(results), []
+    for setup in results.epoch.setups:
+        rows = [
+            [model + " (simulated)" * (model in simulated), *_published(figures)]
+            for model, figures in ranked(cells, results.epoch.models, setup)
+        ]
+        lines += [
+            f"### {_escaped(setup)}",
+            "",
+            _row(_HEADINGS),
+            _row(["---", *["---:"] * (len(_HEADINGS) - 1)]),
+        ]
+        lines += [*(_row(map(_escaped, row)) for row in rows), ""]
+    notes = ["The spread is the standard deviation. Time, tool calls, tokens and cost are medians."]
+    notes += [*_close_models(cells, results), *footnotes(results)[1:]]
+    return "\n".join([*lines, *(f"- {_escaped(note.strip())}" for note in notes)]) + "\n"
+
+
+def _row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _published(figures: Figures) -> list[str]:
+    others = [f"{figures.statuses[name]} {name}" for name in _NOT_COUNTED if figures.statuses[name]]
+    return [
+        _mean(figures),
+        show_score(figures.spread),
+        " to ".join(map(show_score, figures.interval or [None])),
+        f"{len(figures.counted)} of {figures.planned}",
+        ", ".join([*others, *_with_zeros(figures)]),
+        show_score(figures.best),
+        str(figures.full_solves),
+        UNKNOWN if figures.seconds is None else show_duration(figures.seconds),
+        *(UNKNOWN if each is None else f"{each:,.0f}" for each in (figures.tool_calls, figures.tokens)),
+        show_dollars(figures.dollars, figures.is_estimate),
+    ]
+
+
+def _close_models(cells: dict[tuple[str, ...], Figures], results: Results) -> Iterator[str]:
+    for setup in results.epoch.setups:
+        for model, others in close_models(ranked(cells, results.epoch.models, setup)):
+            yield f"On {setup}, closer than their own spread: {model} and {', '.join(others)}."
+
+
+def simulated_models(results: Results) -> set[str]:
+    answered = {each.start.attempt.model for each in results.records if each.outcome.totals.simulated}
+    return answered.union(results.epoch.simulated_models)
 
 
 def footnotes(results: Results) -> list[str]:
     totals = results.totals
-    notes = ["Each cell: mean reward and counted attempts, then mean time and cost of a counted try."]
+    notes = ["Each cell: mean reward and counted attempts, then the median time and cost of a counted try."]
     spent = f"{show_count(len(results.records), 'try')} cost {show_dollars(totals.dollars, totals.estimated)}"
     if totals.dollars is None:
         spent += " (unknown: a model has no price)"
@@ -49,6 +99,10 @@ def footnotes(results: Results) -> list[str]:
     if totals.refusals:
         notes.append(f"The gateway refused {show_count(totals.refusals, 'request')}; see each ledger.jsonl.")
     notes += _oddities(results)
+    waivers = Counter(waiver for record in results.records for waiver in record.outcome.waivers.items())
+    notes += [
+        f"Waived for {show_count(n, 'try')}: the probe {name}. {why}" for (name, why), n in waivers.items()
+    ]
     if results.running:
         notes.append(f"Still running, and not included: {show_count(results.running, 'try')}.")
     reasons = Counter(
@@ -75,6 +129,13 @@ def _oddities(results: Results) -> list[str]:
         "Graded in the agent's own sandbox, which is not tamper-proof": sum(
             each.grading == "shared" for each in counted
         ),
+        "* Provisional, until `orchestrate rule` settles a split among the readers": sum(
+            each.is_provisional for each in counted
+        ),
+        "Graded without the checks that ask a question, as the sweep has no readers": sum(
+            each.checks_left_out > 0 for each in counted
+        ),
+        "Voided, ruled on or regraded": sum(bool(record.history) for record in results.records),
         "No longer in the sweep file, and left out": sum(
             record.start.attempt.id not in planned for record in results.records
         ),
@@ -84,41 +145,31 @@ def _oddities(results: Results) -> list[str]:
 
 def _grid(results: Results) -> list[list[list[str]]]:
     """Rows of cells, each a list of lines."""
-    outcomes: defaultdict[tuple[str, str], list[Outcome | None]] = defaultdict(list)
-    for attempt, last in results.by_attempt():
-        outcomes[attempt.model, attempt.setup].append(last.outcome if last else None)
-    epoch = results.epoch
-    simulated = {record.start.attempt.model for record in results.records if record.outcome.totals.simulated}
+    epoch, cells, simulated = results.epoch, table_figures(results), simulated_models(results)
     rows = [[["model"], *([setup] for setup in epoch.setups)]]
     for model in epoch.models:
-        label = [model, "(simulated)"] if model in simulated or model in epoch.simulated_models else [model]
-        rows.append([label, *(_cell(outcomes[model, setup]) for setup in epoch.setups)])
+        label = [model, "(simulated)"] if model in simulated else [model]
+        rows.append([label, *(_cell(cells.get((model, setup))) for setup in epoch.setups)])
     return rows
 
 
-def _cell(outcomes: Sequence[Outcome | None]) -> list[str]:
-    if not outcomes:
+def _cell(figures: Figures | None) -> list[str]:
+    if figures is None:
         return [UNKNOWN]
-    counted = [outcome for outcome in outcomes if outcome and outcome.status == "counted"]
-    rewards = [outcome.reward for outcome in counted]
-    lines = [f"{_mean(rewards)}  {len(counted)} of {len(outcomes)}"]
-    if counted:
-        seconds = sum(outcome.seconds for outcome in counted) / len(counted)
-        dollars = add_up(outcome.totals.spend["agent"] for outcome in counted)
-        is_estimate = any(outcome.totals.estimated for outcome in counted)
+    lines = [f"{_mean(figures)}  {len(figures.counted)} of {figures.planned}"]
+    if figures.seconds is not None:
         lines.append(
-            f"{show_duration(seconds)}  {show_dollars(dollars and dollars / len(counted), is_estimate)}"
+            f"{show_duration(figures.seconds)}  {show_dollars(figures.dollars, figures.is_estimate)}"
         )
-    # An agent can bring these about, so leaving them out could flatter it.
-    if doubtful := sum(1 for each in outcomes if each and each.settled and each.status != "counted"):
-        lines.append(f"{_mean([*rewards, *[0.0] * doubtful])} with {doubtful} as 0")
-    return lines
+    return lines + _with_zeros(figures)
 
 
-def _mean(rewards: Sequence[float | None]) -> str:
-    if not rewards or None in rewards:
-        return UNKNOWN
-    return f"{sum((reward or 0) / len(rewards) for reward in rewards):.2f}"
+def _mean(figures: Figures) -> str:
+    return show_score(figures.mean) + "*" * bool(figures.provisional)
+
+
+def _with_zeros(figures: Figures) -> list[str]:
+    return [f"{show_score(figures.mean_with_zeros)} with {figures.doubtful} as 0"] if figures.doubtful else []
 
 
 def _escaped(text: str) -> str:

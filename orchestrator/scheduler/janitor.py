@@ -2,10 +2,13 @@
 
 Ray's agents otherwise stay for a minute after a SIGKILL. It ends only processes that it has seen
 descend from the driver, by id and start time.
+
+On a cluster's node, one outlives a sweep's runners instead, and removes what they left.
 """
 
 from __future__ import annotations
 
+import fcntl
 import os
 import select
 import shutil
@@ -18,30 +21,50 @@ from pathlib import Path
 
 import psutil
 
+from orchestrator.scheduler.scratch import new_scratch
+from sandboxes.registry import CONTAINER_KINDS, remove_leftovers
+
 _BUSY_FOR_S, _BUSY_PAUSE_S, _PAUSE_S = 30, 0.1, 2.0  # Ray starts its processes in the first seconds
+_RUNNERS_LOCK = "runners.lock"
 
 
 @contextmanager
 def janitor(scratch: Path, backends: Collection[str]) -> Iterator[None]:
     # A shell may have given us children, such as a `tee`. They are not ours to end.
     inherited = [str(child.pid) for child in psutil.Process().children()]
-    argv = [
-        sys.executable,
-        "-P",
-        __file__,
-        str(scratch),
-        ",".join(backends),
-        str(psutil.Process().pid),
-        *inherited,
-    ]
-    with subprocess.Popen(
-        argv,
+    with _start(scratch, backends, str(os.getpid()), *inherited):
+        yield
+
+
+def enter_nodes_scratch(known: Path | None, backends: Collection[str]) -> Path:
+    """The folder of a sweep's runners on this node: `known`, if it is still there. It goes with the last."""
+    if known:
+        with suppress(OSError):
+            _hold(known, os.O_RDONLY)
+            return known
+    scratch, lock = new_scratch()
+    _hold(scratch, os.O_RDONLY | os.O_CREAT)
+    with lock:
+        _start(scratch, backends, kept=[lock.fileno()]).communicate()
+    return scratch
+
+
+def _hold(scratch: Path, flags: int) -> None:
+    """Until this process ends."""
+    fcntl.flock(os.open(scratch / _RUNNERS_LOCK, flags, 0o600), fcntl.LOCK_SH | fcntl.LOCK_NB)
+
+
+def _start(
+    scratch: Path, backends: Collection[str], *processes: str, kept: Collection[int] = ()
+) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-P", __file__, str(scratch), ",".join(backends), *processes],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
-    ):
-        yield
+        pass_fds=kept,
+    )
 
 
 def _end_processes(driver: psutil.Process, spared: set[int]) -> None:
@@ -63,24 +86,29 @@ def _end_processes(driver: psutil.Process, spared: set[int]) -> None:
                 process.kill()
 
 
-def _remove_containers(scratch: Path, rounds: int) -> None:
-    """A container that has started ends by itself. One that was only created would stay."""
-    from sandboxes.docker.engine import Engine, EngineError
-    from sandboxes.docker.leftovers import remove_sandboxes
-
-    engine = Engine(scratch)
+def _remove_containers(scratch: Path, kinds: Collection[str], rounds: int) -> None:
+    """A container that has started ends by itself. One that was only created would stay, as would any pod."""
     for number in range(rounds):
         time.sleep(2 if number else 0)  # the engine may still be creating what it was asked for
-        with suppress(EngineError):
-            remove_sandboxes(engine, scratch.__eq__, others_too=False)
+        for kind in kinds:
+            remove_leftovers(kind, scratch)
 
 
-def _main(scratch: str, backends: str, driver_pid: str, *inherited: str) -> None:
-    _end_processes(psutil.Process(int(driver_pid)), {os.getpid(), *map(int, inherited)})
+def _outlive_runners(scratch: Path) -> None:
+    if os.fork():  # Ray ends a runner's children with it, but not their orphans
+        os._exit(0)
+    fcntl.flock(os.open(scratch / _RUNNERS_LOCK, os.O_RDONLY), fcntl.LOCK_EX)
+
+
+def _main(scratch: str, backends: str, driver_pid: str | None = None, *inherited: str) -> None:
+    if driver_pid:
+        _end_processes(psutil.Process(int(driver_pid)), {os.getpid(), *map(int, inherited)})
+    else:
+        _outlive_runners(Path(scratch))
     try:
-        if "docker" in backends.split(","):
+        if kinds := set(backends.split(",")).intersection(CONTAINER_KINDS):
             time.sleep(0.05)
-            _remove_containers(Path(scratch), 1 if os.getppid() == int(driver_pid) else 4)
+            _remove_containers(Path(scratch), kinds, 1 if str(os.getppid()) == driver_pid else 4)
     finally:
         for _ in range(3):
             shutil.rmtree(scratch, ignore_errors=True)

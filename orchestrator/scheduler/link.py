@@ -1,10 +1,13 @@
-"""The driver's side of one runner: it keeps the lease alive and stores what the runner reports."""
+"""The driver's side of one runner: it starts tries there, and stores what the runner reports."""
 
 from __future__ import annotations
 
 import asyncio
 import itertools
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,11 +15,27 @@ from typing import Any
 from orchestrator.attempt.spec import TrySpec
 from orchestrator.gateway.failures import Halt
 from orchestrator.gateway.ledger import Progress
-from orchestrator.scheduler.messages import Ended, Failed, RunnerHandle, RunnerLost, Segment
+from orchestrator.scheduler.lease import Lease
+from orchestrator.scheduler.messages import (
+    Ended,
+    Event,
+    Failed,
+    Requirements,
+    RunnerHandle,
+    RunnerLost,
+    Segment,
+)
+from orchestrator.scheduler.shipping import Destination, Shipper
 from orchestrator.store.records import Record, Start
 from orchestrator.store.writer import Writer
 from orchestrator.units import one_line
 from sandboxes.guest import tree
+
+_JOURNALS_AT_ONCE = 8
+
+
+class _NotReceived(Exception):
+    pass
 
 
 @dataclass
@@ -28,25 +47,33 @@ class _Running:
 
 class Link:
     def __init__(
-        self, handle: RunnerHandle, writer: Writer, observe: Callable[[Start, Progress], None]
+        self,
+        handle: RunnerHandle,
+        writer: Writer,
+        observe: Callable[[Start, Progress], None],
+        shipper: Shipper | None,
     ) -> None:
-        self.load = 0
-        self._handle, self._writer, self._observe = handle, writer, observe
+        self.lease = Lease(handle)
+        self.load, self.last_used = 0, time.monotonic()
+        self._handle, self._writer, self._observe, self._shipper = handle, writer, observe, shipper
         self._running: dict[str, _Running] = {}
         self._is_cancelled = False
+        # Its own, since calls wait for the journal, and must not wait behind the upload of a try's files.
+        self._journalling = ThreadPoolExecutor(_JOURNALS_AT_ONCE)
         self._polling = asyncio.create_task(self._poll())
 
-    @property
-    def is_lost(self) -> bool:
-        return self._polling.done()
+    async def examine(self, requirements: Requirements) -> str | None:
+        return await self.lease.ask(self._handle.examine(requirements))
 
-    async def make_try(self, start: Start, spec: TrySpec) -> tuple[Record, Halt | None]:
+    async def make_try(self, start: Start, spec: TrySpec, to: Destination) -> tuple[Record, Halt | None]:
         running = self._running[start.path] = _Running(start, asyncio.get_running_loop().create_future())
         await asyncio.to_thread(self._writer.start, start)
         try:
-            await self._handle.start(start.path, spec)
+            if self._shipper:
+                spec = await self._shipper.ship(spec, to, self._send)
+            await self.lease.ask(self._handle.start(start.path, spec))
             if self._is_cancelled:
-                await self._handle.cancel()
+                await self.cancel()
             ends: list[asyncio.Future[Any]] = [running.ending, self._polling]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             if not running.ending.done():
@@ -56,10 +83,13 @@ class Link:
                     ended.outcome.notes.append(one_line(f"not stored: {why}: {path}"))
                 return await asyncio.to_thread(self._writer.commit, start, ended.outcome), ended.halt
             reason = f"the runner failed: {ended.reason}"
+        except _NotReceived as error:
+            reason = f"the task's files could not be kept on {start.node}: {error}"
         except RunnerLost as error:
             # Whatever it had reported is in the journal once the polling has ended.
             await asyncio.wait([self._polling])
-            reason = f"the runner was lost: {error}"
+            await self.lease.outlast()
+            reason = f"the runner{f' on {start.node}' if start.node else ''} was lost: {error}"
         finally:
             del self._running[start.path]
         return await asyncio.to_thread(self._writer.commit_lost, start, reason), None
@@ -67,30 +97,47 @@ class Link:
     async def cancel(self) -> None:
         self._is_cancelled = True
         with suppress(RunnerLost):
-            await self._handle.cancel()
+            await self.lease.ask(self._handle.cancel())
 
     async def close(self) -> None:
         self._polling.cancel()
         await asyncio.gather(self._polling, return_exceptions=True)
-        await self._handle.close()
+        self._journalling.shutdown(wait=False)
+        await self.lease.close()
+
+    async def _send(self, digest: str, chunk: bytes) -> None:
+        if problem := await self.lease.ask(self._handle.receive(digest, chunk)):
+            raise _NotReceived(problem)
 
     async def _poll(self) -> None:
+        await self.lease.begun()
         while True:
-            for event in await self._handle.poll():
-                if (running := self._running.get(event.key)) is None:
-                    continue
-                if isinstance(event, Segment):
-                    number = next(running.segments)
-                    await asyncio.to_thread(self._writer.journal, running.start, number, event.progress)
-                    self._observe(running.start, event.progress)
-                else:
-                    running.ending.set_result(event)
+            by_try: defaultdict[str, list[Event]] = defaultdict(list)
+            for event in await self.lease.ask(self._handle.poll()):
+                by_try[event.key].append(event)
+            await asyncio.gather(
+                *(self._store(self._running[key], by_try[key]) for key in by_try if key in self._running)
+            )
+
+    async def _store(self, running: _Running, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, Segment):
+                await asyncio.get_running_loop().run_in_executor(
+                    self._journalling,
+                    self._writer.journal,
+                    running.start,
+                    next(running.segments),
+                    event.progress,
+                )
+                self._observe(running.start, event.progress)
+            else:
+                running.ending.set_result(event)
 
     async def _receive(self, start: Start) -> dict[str, str]:
         """Returns what could not be stored, and why."""
         unpacker = tree.Unpacker(str(self._writer.incoming(start)), keeps_modes=False)
         try:
-            while chunk := await self._handle.read(start.path):
+            while chunk := await self.lease.ask(self._handle.read(start.path)):
                 await asyncio.to_thread(unpacker.feed, chunk)
             # No link is stored: collection.json lists them, and a store can then be copied anywhere.
             unpacker.links.clear()

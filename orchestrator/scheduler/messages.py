@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from orchestrator.attempt.spec import TrySpec
 from orchestrator.gateway.failures import Halt
 from orchestrator.gateway.ledger import Progress
+from orchestrator.gateway.settings import ProviderSpec
 from orchestrator.store.records import Outcome
+from sandboxes.backend import BackendSpec
 
-LEASE_S = 60.0
+
+@dataclass(frozen=True)
+class Requirements:
+    """What a node must have, to make a sweep's tries in one kind of sandbox."""
+
+    backends: tuple[BackendSpec, ...]
+    providers: tuple[ProviderSpec, ...]
+    task_variables: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -36,11 +46,23 @@ Event = Segment | Ended | Failed
 
 
 class RunnerLost(Exception):
-    """The runner is gone, and has been ended for certain."""
+    """The runner is of no more use. It may still be running."""
 
 
 class RunnerHandle(Protocol):
-    """A `Runner`, wherever it is. Each method may raise RunnerLost."""
+    """A `Runner`, wherever it is. Each method but the last two may raise RunnerLost, or never return."""
+
+    async def greet(self) -> Path:
+        """Its scratch folder, which the runners on a node share."""
+
+    async def examine(self, requirements: Requirements) -> str | None: ...
+
+    async def clock(self) -> float: ...
+
+    async def renew(self, until: float) -> None: ...
+
+    async def receive(self, digest: str, chunk: bytes) -> str | None:
+        """Why it could not keep the chunk, if it could not."""
 
     async def start(self, key: str, spec: TrySpec) -> None: ...
 
@@ -49,5 +71,8 @@ class RunnerHandle(Protocol):
     async def read(self, key: str) -> bytes: ...
 
     async def cancel(self) -> None: ...
+
+    async def end(self) -> None:
+        """Returns only once it is certain that the runner spends nothing more."""
 
     async def close(self) -> None: ...

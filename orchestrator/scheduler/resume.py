@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from importlib import metadata
@@ -11,8 +12,9 @@ from orchestrator.config.plan import Cell, Plan
 from orchestrator.errors import BadInput
 from orchestrator.gateway.ledger import add_up
 from orchestrator.scheduler.schedule import Job
-from orchestrator.store.reader import Store
-from orchestrator.store.records import Epoch, Record
+from orchestrator.store.reader import DRIVER_LOST, Store
+from orchestrator.store.records import Epoch, Record, Start
+from orchestrator.store.writer import Writer
 from orchestrator.units import show_count
 from sandboxes.backend import BackendSpec
 
@@ -27,7 +29,7 @@ class Remaining:
     budget_left: Decimal | None
     notes: list[str]
 
-    def placed(self, backends: dict[Cell, BackendSpec], out: Path) -> Remaining:
+    def placed(self, backends: dict[Cell, BackendSpec], out: Path | None) -> Remaining:
         cells = {
             cell: replace(cell, spec=replace(cell.spec, backend=spec, out=out))
             for cell, spec in backends.items()
@@ -44,16 +46,46 @@ class Remaining:
         return max(Decimal(0), min(once * tries, self.budget_left))
 
 
+@dataclass(frozen=True)
+class Earlier:
+    """What earlier runs left, as read before the lock is taken."""
+
+    epoch: int
+    amendment: int
+    records: list[Record]
+    unfinished: list[Start]
+
+    @classmethod
+    def read(cls, store: Store, say: Callable[[str], None] | None) -> Earlier:
+        """Raises BadInput if a sweep is running there, unless `say` is None."""
+        epoch, amendment = store.last_epoch_number(), store.last_amendment_number()
+        if say:
+            store.files.wait_until_free(say)
+        return cls(epoch, amendment, *store.tries())
+
+    def take_over(self, writer: Writer, plan: Plan) -> list[Record]:
+        """Begins this run, and returns every earlier try."""
+        # A run writes its epoch before anything else, so without a new one the store is as it was read.
+        if (writer.epoch - 1, writer.store.last_amendment_number()) != (self.epoch, self.amendment):
+            raise BadInput(
+                f"another sweep or a ruling has changed {writer.store} since this one was planned. "
+                "Run the same command again"
+            )
+        writer.begin(describe_epoch(plan))
+        return self.records + writer.store.each(lambda s: writer.commit_lost(s, DRIVER_LOST), self.unfinished)
+
+
 def find_remaining(plan: Plan, store: Store, records: list[Record]) -> Remaining:
     """Raises BadInput if the store holds results that the plan would make otherwise."""
-    cells = {(cell.spec.task.name, cell.model, cell.spec.task.setup): cell for cell in plan.cells}
+    cells = {cell.attempt(1).cell: cell for cell in plan.cells}
+    _refuse_mixing(plan, store, records)
     changes, other_grader = {}, 0
     settled = [record for record in records if record.outcome.settled]
-    for start in (record.start for record in settled):
-        key = (start.attempt.task, start.attempt.model, start.attempt.setup)
+    for record in settled:
+        start, key = record.start, record.start.attempt.cell
         if (cell := cells.get(key)) is None:
             continue
-        other_grader += start.grader_hash != cell.grader_hash
+        other_grader += not record.was_failed and record.grader_hash != cell.grader_hash
         changed = [
             name if name in _HASHED else f"{name} ({start.identity.get(name)} to {value})"
             for name, value in cell.identity.items()
@@ -64,7 +96,7 @@ def find_remaining(plan: Plan, store: Store, records: list[Record]) -> Remaining
     if changes:
         listed = "\n".join(list(changes.values())[:_MAX_LISTED])
         raise BadInput(
-            f"{store.root} holds results that were made otherwise. Changed since:\n{listed}\n"
+            f"{store} holds results that were made otherwise. Changed since:\n{listed}\n"
             "Undo the change, or choose another --out. Nothing was deleted"
         )
     done = {record.start.attempt.id for record in settled}
@@ -73,16 +105,29 @@ def find_remaining(plan: Plan, store: Store, records: list[Record]) -> Remaining
     notes = []
     if other_grader:
         since = show_count(other_grader, "try")
-        notes.append(f"a grader or the support model has changed since {since}; their rewards stand")
-    return Remaining(jobs, len(attempts), _budget_left(plan, store, records), notes)
+        notes.append(
+            f"a grader or its models have changed since {since}; their rewards stand until a `regrade`"
+        )
+    if not plan.sweep.readers and any(cell.spec.task.has_questions for cell in plan.cells):
+        notes.append("the sweep has no `readers`, so the checks that ask a question are left out")
+    return Remaining(jobs, len(attempts), budget_left(plan, store, records), notes)
 
 
-def _budget_left(plan: Plan, store: Store, records: list[Record]) -> Decimal | None:
+def _refuse_mixing(plan: Plan, store: Store, records: list[Record]) -> None:
+    """Also of tries that are made again: simulated dollars must not count against a real budget."""
+    simulated = {cell.model: cell.identity["simulated"] for cell in plan.cells}
+    for start in (record.start for record in records):
+        if simulated.get(start.attempt.model, was := start.identity["simulated"]) != was:
+            what = "a rehearsal" if was else "real results"
+            raise BadInput(f"{store} holds {what} of {start.attempt.model}. Choose another --out")
+
+
+def budget_left(plan: Plan, store: Store, records: list[Record]) -> Decimal | None:
     if plan.sweep.budget is None:
         return None
     if (spent := add_up(record.outcome.totals.dollars for record in records)) is None:
         fix = "Remove `budget`, or choose another --out"
-        raise BadInput(f"{store.root} holds tries of unknown cost, so the budget cannot hold. {fix}")
+        raise BadInput(f"{store} holds tries of unknown cost, so the budget cannot hold. {fix}")
     return plan.sweep.budget - spent
 
 
@@ -93,11 +138,16 @@ def describe_epoch(plan: Plan) -> Epoch:
     return Epoch(
         version=metadata.version("orchestrate"),
         name=plan.name,
+        file=str(plan.file.absolute()),
+        is_rehearsal=plan.is_rehearsal,
         models=[entry.name for entry in sweep.models],
         setups=list(dict.fromkeys(setup for entry in sweep.models for setup in entry.setups or sweep.setups)),
         simulated_models=sorted({cell.model for cell in plan.cells if cell.identity["simulated"]}),
         budget=sweep.budget,
         prices={name: gateway.agent.prices for name, gateway in gateways.items() if gateway.agent},
         support_prices=support.prices if support else {},
+        reader_prices={
+            name: access.prices for cell in plan.cells for name, access in cell.spec.gateway.readers.items()
+        },
         attempts=[attempt for attempt, _ in plan.attempts()],
     )

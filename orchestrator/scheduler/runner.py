@@ -17,10 +17,12 @@ from orchestrator.attempt.host import Host
 from orchestrator.attempt.lifecycle import Try
 from orchestrator.attempt.spec import TrySpec
 from orchestrator.gateway.ledger import Progress
-from orchestrator.scheduler.messages import LEASE_S, Ended, Event, Failed, Segment
+from orchestrator.scheduler.messages import Ended, Event, Failed, Requirements, Segment
+from orchestrator.scheduler.shipping import Depot
 from sandboxes.guest import tree
 
-_POLL_S = 1.0
+_POLL_S, _WATCH_S = 1.0, 0.5
+_FIRST_LEASE_S = 120.0  # to be greeted in. No try starts before a renewal
 
 
 @dataclass
@@ -32,33 +34,58 @@ class _Hosted:
 
 
 class Runner:
-    def __init__(self, scratch: Path, lease_s: float = LEASE_S) -> None:
+    def __init__(self, scratch: Path) -> None:
         self.host = Host(scratch, os.environ)
-        self._lease_s, self._renewed = lease_s, time.monotonic()
+        self._depot = Depot(scratch)
+        self._leased_until = time.monotonic() + _FIRST_LEASE_S
         self._tries: dict[str, _Hosted] = {}
         self._outbox: list[tuple[Event, asyncio.Future[None]]] = []
         self._unconfirmed: list[asyncio.Future[None]] = []
         self._has_news = asyncio.Event()
         self._lease: asyncio.Task[None] | None = None
 
-    async def start(self, key: str, spec: TrySpec) -> None:
-        self._renewed = time.monotonic()
+    @property
+    def has_lease(self) -> bool:
+        return time.monotonic() < self._leased_until
+
+    async def greet(self) -> Path:
+        return self.host.scratch
+
+    async def examine(self, requirements: Requirements) -> str | None:
+        return await self.host.problem_with(
+            requirements.backends, requirements.providers, requirements.task_variables
+        )
+
+    async def clock(self) -> float:
+        return time.monotonic()
+
+    async def renew(self, until: float) -> None:
+        """`until` is by this runner's clock, so a renewal that was held up on its way gives no extra time."""
+        self._leased_until = until
         self._lease = self._lease or asyncio.create_task(self._watch_lease())
+
+    async def receive(self, digest: str, chunk: bytes) -> str | None:
+        try:
+            await asyncio.to_thread(self._depot.receive, digest, chunk)
+        except OSError as error:  # a full disk must not end the tries that are running
+            return f"{error.strerror or error}, in {self.host.scratch}"
+        return None
+
+    async def start(self, key: str, spec: TrySpec) -> None:
         folder = Path(tempfile.mkdtemp(dir=self.host.scratch, prefix="try-"))
         hosted = self._tries[key] = _Hosted(Try(spec, self.host, folder, partial(self._journal, key)), folder)
         hosted.task = asyncio.create_task(self._run(key, hosted.work))
 
     async def poll(self) -> list[Event]:
-        """Renews the lease, and confirms that the driver has stored what the last poll returned."""
-        self._renewed = time.monotonic()
-        for stored in self._unconfirmed:
-            if not stored.done():
+        """Also confirms that the driver has stored what the last poll returned. Each call waits for that."""
+        while self.has_lease and self._unconfirmed:
+            if not (stored := self._unconfirmed.pop(0)).done():
                 stored.set_result(None)
         with suppress(TimeoutError):
             await asyncio.wait_for(self._has_news.wait(), _POLL_S)
         self._has_news.clear()
         sent, self._outbox = self._outbox, []
-        self._unconfirmed = [stored for _, stored in sent]
+        self._unconfirmed += [stored for _, stored in sent]
         return [event for event, _ in sent]
 
     async def read(self, key: str) -> bytes:
@@ -73,6 +100,10 @@ class Runner:
     async def cancel(self) -> None:
         for hosted in self._tries.values():
             hosted.work.cancel()
+
+    async def end(self) -> None:
+        self._abandon_all()
+        await asyncio.gather(*(hosted.task for hosted in self._tries.values() if hosted.task))
 
     async def close(self) -> None:
         if self._lease:
@@ -99,7 +130,10 @@ class Runner:
 
     async def _watch_lease(self) -> None:
         while True:
-            await asyncio.sleep(min(1.0, self._lease_s / 4))
-            if time.monotonic() - self._renewed > self._lease_s:
-                for hosted in self._tries.values():
-                    hosted.work.abandon("the runner lost touch with the driver")
+            await asyncio.sleep(_WATCH_S)
+            if not self.has_lease:
+                self._abandon_all()
+
+    def _abandon_all(self) -> None:
+        for hosted in self._tries.values():
+            hosted.work.abandon("the runner lost touch with the driver")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
@@ -12,6 +12,7 @@ from orchestrator.attempt.spec import TrySpec
 from orchestrator.config.plan import Cell
 from orchestrator.gateway.failures import FAULTS, Cause, Halt
 from orchestrator.gateway.ledger import Entry
+from orchestrator.scheduler.cluster import Need, need_of
 from orchestrator.store.records import Attempt, Outcome
 from orchestrator.units import show_count, show_dollars, show_duration
 
@@ -30,6 +31,10 @@ class Job:
     def provider(self) -> str | None:
         providers = self.cell.spec.gateway.providers
         return providers[0].name if providers else None
+
+    @property
+    def need(self) -> Need:
+        return need_of(self.cell.spec)
 
     @property
     def worst_case(self) -> Decimal:
@@ -55,28 +60,63 @@ class Schedule:
         self.running: set[Job] = set()
         self.messages: list[str] = []  # each is said once, for the caller to show
         self._concurrency, self._tries, self._budget_left, self._now = concurrency, tries, budget_left, now
-        self._lanes: defaultdict[str, deque[Job]] = defaultdict(deque)
+        self._lanes: defaultdict[tuple[str, Need], deque[Job]] = defaultdict(deque)
+        self._held: list[Job] = []
+        self._held_until = 0.0
         self._health: defaultdict[str | None, _Health] = defaultdict(_Health)
         self._started: Counter[str] = Counter()
         self._stopped: set[tuple[str | None, str | None]] = set()  # (provider, one model or None for all)
         self._is_over_budget = False
+        samples: dict[Cell, Job] = {}
         for job in jobs:
-            self._lanes[job.attempt.model].append(job)
+            self._lane(job).append(job)
+            samples[job.cell] = job
+        self.specs = [cell.spec for cell in samples]
+        self._by_provider = {job.provider: job for job in samples.values() if job.provider}
+
+    @property
+    def free(self) -> int:
+        return self._concurrency - len(self.running)
 
     @property
     def waiting(self) -> int:
-        return sum(map(len, self._lanes.values()))
+        return sum(map(len, self._lanes.values())) + len(self._held)
 
-    def take(self) -> tuple[Job, TrySpec] | None:
-        """The next try to start, if one may start now."""
-        if len(self.running) >= self._concurrency:
-            return None
-        busy = Counter(job.provider for job in self.running)
-        heads = [job for lane in self._lanes.values() if (job := self._head(lane))]
-        # The provider with the fewest tries goes first, so that a slow one cannot take every place.
-        for job in sorted(heads, key=lambda job: (busy[job.provider], self._started[job.attempt.model])):
-            if busy[job.provider] < self._window(job) and self._fits(job, self.running):
-                self._lanes[job.attempt.model].popleft()
+    @property
+    def windows(self) -> dict[str, int]:
+        """How many tries may run on each provider now."""
+        return {provider: self._window(job) for provider, job in self._by_provider.items()}
+
+    def hold(self, attempts: Collection[str], seconds: float) -> None:
+        """Start none of these for that long."""
+        self._held_until = self._now() + seconds
+        for key, lane in self._lanes.items():
+            self._held += [job for job in lane if job.attempt.id in attempts]
+            self._lanes[key] = deque(job for job in lane if job.attempt.id not in attempts)
+
+    def drop(self, need: Need) -> None:
+        """Give up, for this run, on what has that need."""
+        self._held = [job for job in self._held if job.need != need]
+        for (_, lanes_need), lane in self._lanes.items():
+            if lanes_need == need:
+                lane.clear()
+
+    def demand(self) -> dict[Need, int]:
+        """At most how many tries could start now if there were places, the next in turn first."""
+        shares: dict[tuple[Need, str | None], int] = {}
+        for job, room in self._next_in_turn():
+            key = (job.need, job.provider)
+            shares[key] = min(room, shares.get(key, 0) + len(self._lane(job)))
+        demand: dict[Need, int] = {}
+        for (need, _), count in shares.items():
+            demand[need] = min(self.free, demand.get(need, 0) + count)
+        return demand
+
+    def take(self, needs: Collection[Need] | None = None) -> tuple[Job, TrySpec] | None:
+        """The next try to start, if one may start now. With `needs`, only one that has one of them."""
+        for job, _ in self._next_in_turn():
+            if needs is None or job.need in needs:
+                self._lane(job).popleft()
                 self._started[job.attempt.model] += 1
                 self.running.add(job)
                 job.tries += 1
@@ -114,12 +154,29 @@ class Schedule:
                     halt.provider, None, f"provider {halt.provider} answered nothing in {lasted}", "Wait"
                 )
         if is_again := outcome.status == "void" and job.tries < self._tries:
-            self._lanes[job.attempt.model].append(job)
+            self._lane(job).append(job)
         return is_again
+
+    def _lane(self, job: Job) -> deque[Job]:
+        return self._lanes[job.attempt.model, job.need]
+
+    def _next_in_turn(self) -> list[tuple[Job, int]]:
+        """Each lane's first, if it may start now, and how many like it its provider and the budget allow."""
+        while self._held and self._now() >= self._held_until:
+            self._lane(held := self._held.pop()).appendleft(held)
+        if self.free <= 0:
+            return []
+        busy = Counter(job.provider for job in self.running)
+        reserved = sum(job.worst_case for job in self.running)
+        heads = [job for lane in self._lanes.values() if (job := self._head(lane))]
+        # The provider with the fewest tries goes first, so that a slow one cannot take every place.
+        heads.sort(key=lambda job: (busy[job.provider], self._started[job.attempt.model], job.attempt.repeat))
+        rooms = [min(self._window(job) - busy[job.provider], self._affords(job, reserved)) for job in heads]
+        return [(job, room) for job, room in zip(heads, rooms, strict=True) if room > 0]
 
     def _head(self, lane: deque[Job]) -> Job | None:
         """Drops the jobs at its front that can never start."""
-        while lane and (self._is_stopped(lane[0]) or not self._fits(lane[0], ())):
+        while lane and (self._is_stopped(lane[0]) or not self._affords(lane[0], 0)):
             job = lane.popleft()
             if not self._is_stopped(job) and not self._is_over_budget:
                 self._is_over_budget = True
@@ -130,10 +187,13 @@ class Schedule:
                 )
         return lane[0] if lane else None
 
-    def _fits(self, job: Job, beside: Iterable[Job]) -> bool:
-        return (
-            self._budget_left is None or sum(each.worst_case for each in (job, *beside)) <= self._budget_left
-        )
+    def _affords(self, job: Job, reserved: Decimal | int) -> int:
+        """How many tries like it fit in the budget."""
+        if self._budget_left is None:
+            return self._concurrency
+        if (left := self._budget_left - reserved) < job.worst_case:
+            return 0
+        return int(left // job.worst_case) if job.worst_case else self._concurrency
 
     def _window(self, job: Job) -> int:
         providers = job.cell.spec.gateway.providers

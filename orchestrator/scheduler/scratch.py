@@ -1,15 +1,17 @@
-"""One run's temporary folder. Its lock tells runners, and later runs, whether the driver lives."""
+"""One run's temporary folder on one machine. Its lock tells runners, and later runs, whether it lives."""
 
 from __future__ import annotations
 
 import fcntl
 import os
+import resource
 import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 _PREFIX, _LOCK = "orchestrate-", "driver.lock"
 _MAX_PARENT_BYTES = 18  # Ray puts Unix sockets below it, and their paths cannot exceed 107 bytes
@@ -17,16 +19,28 @@ _MAX_PARENT_BYTES = 18  # Ray puts Unix sockets below it, and their paths cannot
 
 @contextmanager
 def open_scratch() -> Iterator[Path]:
-    remove_abandoned()
-    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=_parent()))
-    folder.chmod(0o711)  # root's sandboxes run as nobody, and mount folders from here
-    with open(os.open(folder / "new.lock", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        (folder / "new.lock").rename(folder / _LOCK)
+    folder, lock = new_scratch()
+    with lock:
         try:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def new_scratch() -> tuple[Path, BinaryIO]:
+    """It counts as abandoned once every process has closed the lock."""
+    remove_abandoned()
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=_parent()))
+    folder.chmod(0o711)  # root's sandboxes run as nobody, and mount folders from here
+    lock = os.fdopen(os.open(folder / "new.lock", os.O_WRONLY | os.O_CREAT, 0o600), "wb")
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    (folder / "new.lock").rename(folder / _LOCK)
+    return folder, lock
+
+
+def raise_file_limit() -> None:
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 
 
 def private_folder(scratch: Path, name: str) -> Path:

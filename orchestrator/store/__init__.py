@@ -1,1 +1,1 @@
-"""The folder that holds everything a sweep produced."""
+"""The folder or S3 prefix that holds everything a sweep produced."""

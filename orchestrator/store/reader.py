@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import fcntl
+import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,58 +12,91 @@ from pydantic import BaseModel, ValidationError
 from orchestrator.errors import BadInput
 from orchestrator.gateway import sse
 from orchestrator.gateway.ledger import Entry, Progress, Totals
+from orchestrator.store.amendments import Amendment, amended, amendment_folder
+from orchestrator.store.files import Files, Item, Result
+from orchestrator.store.folder import Folder
 from orchestrator.store.records import FORMAT, Epoch, Outcome, Record, Start
 
-PENDING = ".outcome.json"
+RECORD, JOURNAL, PENDING, INCOMING = "record.json", "journal", ".outcome.json", ".incoming"
 DRIVER_LOST = "the sweep was ended before this try finished"
 Stored = TypeVar("Stored", bound=BaseModel)
 
 
 class Store:
-    def __init__(self, root: Path) -> None:
-        self.root = root.absolute()
+    def __init__(self, location: str | Path) -> None:
+        """`location` is a folder or an s3:// address, as the user wrote it."""
+        self.files = _open(location)
+        self.folder = self.files.folder
+        self._records: dict[str, Record] = {}  # none ever changes, so none is read twice
 
-    def epoch_numbers(self) -> list[int]:
-        return _numbers(self.root / "epochs", ".json")
+    def __str__(self) -> str:
+        return self.files.location
 
-    def epoch_path(self, number: int) -> Path:
-        return self.root / "epochs" / f"{number:06d}.json"
+    def read(self, path: str) -> bytes:
+        """Raises FileNotFoundError."""
+        return self.files.read(path)
+
+    def sha256(self, path: str) -> str:
+        """Raises FileNotFoundError."""
+        return self.files.sha256(path)
+
+    def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """`map`, side by side where reading is slow."""
+        return self.files.each(function, items)
+
+    def files_of(self, start: Start) -> list[str]:
+        """The files that a try's record vouches for, as they are now, relative to the try."""
+        return sorted(name for name in self.files.walk(start.path) if not _is_bookkeeping(name))
+
+    def write_report(self, name: str, text: str) -> str:
+        """Reports are derived, so anyone may replace one. Returns where it is."""
+        self.files.replace(f"report/{name}", text.encode(errors="backslashreplace"))
+        return f"{self}/report/{name}"
+
+    def last_epoch_number(self) -> int:
+        return max(self._numbers("epochs", ".json"), default=0)
 
     def latest_epoch(self) -> Epoch:
-        if not (numbers := self.epoch_numbers()):
-            raise BadInput(f"{self.root} holds no sweep. Name the folder that `orchestrate sweep` wrote")
-        return _load(self.epoch_path(numbers[-1]), Epoch)
+        number = self.last_epoch_number()
+        if not number or (epoch := self._load(epoch_path(number), Epoch)) is None:
+            raise BadInput(f"{self} holds no sweep. Name the folder or prefix that `orchestrate sweep` wrote")
+        return epoch
 
     def tries(self) -> tuple[list[Record], list[Start]]:
         """The finished tries, and the unfinished ones."""
-        records, starts = [], []
-        for attempt in sorted(self.root.glob("tries/*/")):
-            for folder in (attempt / str(number) for number in _numbers(attempt, "")):
-                if (folder / "record.json").exists():
-                    records.append(_load(folder / "record.json", Record))
-                elif (folder / "start.json").exists():
-                    starts.append(_load(folder / "start.json", Start))
-        return records, starts
+        found = [each for tries in self.each(self._tries_of, self.files.children("tries")) for each in tries]
+        records = {each.start.path: each for each in found if isinstance(each, Record)}
+        for amendment in self.amendments().values():
+            records |= {
+                path: amended(records[path], amendment) for path in amendment.changes if path in records
+            }
+        return list(records.values()), [each for each in found if isinstance(each, Start)]
+
+    def last_amendment_number(self) -> int:
+        return max(self._numbers("amendments", ".json"), default=0)
+
+    def amendments(self) -> dict[int, Amendment]:
+        numbers = self._numbers("amendments", ".json")
+        loaded = self.each(lambda number: self._load(f"{amendment_folder(number)}.json", Amendment), numbers)
+        return {number: each for number, each in zip(numbers, loaded, strict=True) if each}
 
     def records_with_lost(self) -> list[Record]:
         """Every try, the unfinished ones as the next run will record them."""
         records, unfinished = self.tries()
-        lost = [Record(start=start, outcome=self.as_lost(start, DRIVER_LOST)[0]) for start in unfinished]
-        return sorted(records + lost, key=lambda record: (record.start.attempt.id, record.start.number))
+        return sorted(records + self.lost(unfinished), key=lambda r: (r.start.attempt.id, r.start.number))
+
+    def lost(self, unfinished: list[Start]) -> list[Record]:
+        return self.each(lambda s: Record(start=s, outcome=self.as_lost(s, DRIVER_LOST)[0]), unfinished)
 
     def journal(self, start: Start) -> list[Progress]:
-        folder = self.root / start.path / "journal"
-        try:
-            return [_load(folder / f"{number:06d}.json", Progress) for number in _numbers(folder, ".json")]
-        except BadInput:
-            if (self.root / start.path / "record.json").exists():
-                return []  # it has just finished
-            raise
+        """It is removed as the try finishes, so it may then lack segments."""
+        numbers = self._numbers(f"{start.path}/{JOURNAL}", ".json")
+        return list(filter(None, self.each(lambda n: self._load(segment_path(start, n), Progress), numbers)))
 
     def as_lost(self, start: Start, reason: str) -> tuple[Outcome, list[Entry]]:
         """What a try comes to if it never reports again: its journal, plus all that it had reserved."""
-        if (pending := self.root / start.path / PENDING).exists():
-            return _load(pending, Outcome), []
+        if pending := self._load(f"{start.path}/{PENDING}", Outcome):
+            return pending, []
         segments = self.journal(start)
         entries = [entry for segment in segments for entry in segment.entries]
         totals = Totals.of(entries)
@@ -72,26 +106,58 @@ class Store:
         return Outcome(status="void", stop="lost", reason=reason, totals=totals), entries
 
     def has_driver(self) -> bool:
+        return self.files.is_locked()
+
+    def remember(self, record: Record) -> Record:
+        self._records[record.start.path] = record
+        return record
+
+    def _tries_of(self, attempt: str) -> list[Record | Start | None]:
+        return [self._try(f"tries/{attempt}/{number}") for number in self._numbers(f"tries/{attempt}", "")]
+
+    def _try(self, path: str) -> Record | Start | None:
+        if record := self._records.get(path) or self._load(f"{path}/{RECORD}", Record):
+            return self.remember(record)
+        return self._load(f"{path}/start.json", Start)
+
+    def _numbers(self, path: str, suffix: str) -> list[int]:
+        names = (name.removesuffix(suffix) for name in self.files.children(path) if name.endswith(suffix))
+        return sorted(int(name) for name in names if name.isascii() and name.isdigit())
+
+    def _load(self, path: str, schema: type[Stored]) -> Stored | None:
         try:
-            with (self.root / "lock").open("rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except OSError:
-            pass
-        return False
+            return _parse(self.read(path), schema, f"{self}/{path}")
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise BadInput(f"{self}/{path}: {error.strerror}") from None
 
 
-def _numbers(folder: Path, suffix: str) -> list[int]:
-    names = (path.name.removesuffix(suffix) for path in folder.glob(f"*{suffix}"))
-    return sorted(int(name) for name in names if name.isascii() and name.isdigit())
+def epoch_path(number: int) -> str:
+    return f"epochs/{number:06d}.json"
 
 
-def _load(path: Path, schema: type[Stored]) -> Stored:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}") from None
+def segment_path(start: Start, number: int) -> str:
+    return f"{start.path}/{JOURNAL}/{number:06d}.json"
+
+
+def _is_bookkeeping(name: str) -> bool:
+    top = name.partition("/")[0]
+    return top in (RECORD, JOURNAL, PENDING, INCOMING) or (top.startswith(".") and top.endswith(".draft"))
+
+
+def _open(location: str | Path) -> Files:
+    if isinstance(location, str) and location.startswith("s3://"):
+        from orchestrator.store.s3.bucket import Bucket
+
+        return Bucket(location)
+    is_address = isinstance(location, str) and ("://" in location or location.lower().startswith("s3:"))
+    if is_address or not location or os.path.isfile(location):
+        raise BadInput(f"`{location}` is not supported. Name a folder, or s3://BUCKET/PREFIX")
+    return Folder(Path(location))
+
+
+def _parse(data: bytes, schema: type[Stored], place: str) -> Stored:
     try:
         stored = schema.model_validate_json(data)
         written = getattr(stored, "format", FORMAT)
@@ -99,8 +165,8 @@ def _load(path: Path, schema: type[Stored]) -> Stored:
         written = (sse.json_object(data) or {}).get("format")
         if not isinstance(written, int) or written <= FORMAT:
             raise BadInput(
-                f"{path}: is damaged. Restore it from a copy, or move it out of the store"
+                f"{place}: is damaged. Restore it from a copy, or move it out of the store"
             ) from None
     if written > FORMAT:
-        raise BadInput(f"{path}: has format {written}, from a newer release. Upgrade orchestrate")
+        raise BadInput(f"{place}: has format {written}, from a newer release. Upgrade orchestrate")
     return stored

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Literal
 
@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from orchestrator.gateway.ledger import Totals
 from orchestrator.gateway.prices import Price
+from orchestrator.store.checks import Check
 
 FORMAT = 1
 
@@ -31,6 +32,10 @@ class Attempt(BaseModel, frozen=True):
     setup: str
     repeat: int
 
+    @property
+    def cell(self) -> tuple[str, str, str]:
+        return self.task, self.model, self.setup
+
 
 class Epoch(BaseModel, frozen=True):
     """One run of the command. The highest number is the plan in force."""
@@ -39,12 +44,15 @@ class Epoch(BaseModel, frozen=True):
     version: str
     started_at: datetime = Field(default_factory=now)
     name: str
+    file: str = ""  # the sweep file
+    is_rehearsal: bool = False
     models: list[str]
     setups: list[str]
     simulated_models: list[str]
     budget: Decimal | None
     prices: dict[str, dict[str, Price | None]]  # by entry, then by model
     support_prices: dict[str, Price | None]
+    reader_prices: dict[str, dict[str, Price | None]] = {}
     attempts: list[Attempt]
 
 
@@ -56,24 +64,70 @@ class Start(BaseModel, frozen=True):
     started_at: datetime = Field(default_factory=now)
     identity: Identity
     grader_hash: str
+    node: str | None = None  # of a cluster; None on the driver's own machine
 
     @property
     def path(self) -> str:
         return f"tries/{self.attempt.id}/{self.number}"
 
+    @property
+    def label(self) -> str:
+        attempt, number = self.attempt, f" try {self.number}" if self.number > 1 else ""
+        return f"{attempt.task} / {attempt.model} / {attempt.setup} #{attempt.repeat}{number}"
 
-class Outcome(BaseModel):
-    """What a runner reports of a try."""
+
+class AgentFiles(BaseModel, frozen=True):
+    """What was mounted of a vendor's agent."""
+
+    sha256: str
+    packages: dict[str, str]  # the registry's hash of each, by name@version
+
+
+class Verdict(BaseModel):
+    """The part of an outcome that a void, a ruling or a regrade can change."""
 
     status: Status
-    stop: Stop | None = None
     reason: str | None = None
     settled: bool = False  # running the command again does not make the attempt again
     rewards: dict[str, float] | None = None
+    checks: list[Check] = []
+    checks_left_out: int = 0  # questions, in a sweep that has no readers
+
+    @staticmethod
+    def of(outcome: Verdict) -> Verdict:
+        return Verdict(**{name: getattr(outcome, name) for name in Verdict.model_fields})
+
+    @property
+    def reward(self) -> float | None:
+        rewards = self.rewards or {}
+        return next(iter(rewards.values())) if len(rewards) == 1 else rewards.get("reward")
+
+    @property
+    def lost_checks(self) -> list[str]:
+        return [each.name for each in self.checks if each.passed is False]
+
+    @property
+    def is_provisional(self) -> bool:
+        return any(each.passed is None for each in self.checks)
+
+    @property
+    def awaits_ruling(self) -> bool:
+        return self.is_provisional or self.status == "quarantined"
+
+
+class Outcome(Verdict):
+    """What a runner reports of a try."""
+
+    stop: Stop | None = None
     seconds: float = 0.0
     capacity_wait_seconds: float = 0.0
+    phase_seconds: dict[str, float] = {}  # of those reached: open, probe, start, agent, collect, scan, grade
     totals: Totals = Totals()
+    tool_calls: int = 0
+    date_told: date | None = None  # the real date, if the agent told it to its model
+    agent_files: AgentFiles | None = None
     probes: Literal["held", "breached", "unknown"] | None = None
+    waivers: dict[str, str] = {}  # the reason, by probe
     scan: Literal["clean", "leak", "incomplete"] | None = None
     sandbox: str | None = None
     not_enforced: list[str] = []  # guarantees that this backend does not give
@@ -82,10 +136,22 @@ class Outcome(BaseModel):
     still_running: list[str] = []  # beside a shared grader
     notes: list[str] = []
 
-    @property
-    def reward(self) -> float | None:
-        rewards = self.rewards or {}
-        return next(iter(rewards.values())) if len(rewards) == 1 else rewards.get("reward")
+
+class Change(BaseModel, frozen=True):
+    after: Verdict
+    check: str | None = None  # that was ruled on
+    grader_hash: str | None = None  # if it was graded again
+    spent: Totals = Totals()
+    failure: str | None = None  # why grading it again changed nothing
+
+
+class Amended(BaseModel, frozen=True):
+    kind: str
+    by: str
+    at: datetime
+    why: str
+    before: Outcome
+    change: Change
 
 
 class Record(BaseModel, frozen=True):
@@ -96,3 +162,33 @@ class Record(BaseModel, frozen=True):
     ended_at: datetime = Field(default_factory=now)
     outcome: Outcome
     files: dict[str, str] = {}  # SHA-256 by path
+    history: tuple[Amended, ...] = Field((), exclude=True)  # `outcome` is as the last of these left it
+
+    @property
+    def as_written(self) -> Outcome:
+        return self.history[0].before if self.history else self.outcome
+
+    @property
+    def grader_hash(self) -> str:
+        return next((each.change.grader_hash for each in self._gradings), None) or self.start.grader_hash
+
+    @property
+    def graded_at(self) -> datetime:
+        return next((each.at for each in self._gradings), self.ended_at)
+
+    @property
+    def release(self) -> Amended | None:
+        """The ruling that took it out of quarantine, if it is still counted."""
+        freed = (
+            e for e in self.history if (e.before.status, e.change.after.status) == ("quarantined", "counted")
+        )
+        return next(freed, None) if self.outcome.status == "counted" else None
+
+    @property
+    def was_failed(self) -> bool:
+        """By a ruling, and so never graded."""
+        return self.release is not None and self.release.change.grader_hash is None
+
+    @property
+    def _gradings(self) -> list[Amended]:
+        return [each for each in reversed(self.history) if each.change.grader_hash]

@@ -2,120 +2,124 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
-import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import tenacity
 from pydantic import BaseModel
 
-from orchestrator.errors import BadInput, OrchestratorError
+from orchestrator.errors import OrchestratorError
 from orchestrator.gateway.ledger import Progress, ledger_text
-from orchestrator.store.reader import PENDING, Store
+from orchestrator.store.amendments import Amendment, amendment_folder
+from orchestrator.store.reader import INCOMING, JOURNAL, PENDING, RECORD, Store, epoch_path, segment_path
 from orchestrator.store.records import Epoch, Outcome, Record, Start
+from orchestrator.units import one_line
 
-_INCOMING = ".incoming"
+_MAX_NOTED = 10
 
 
 class Writer:
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self.epoch = max(store.epoch_numbers(), default=0) + 1
+    """Every method blocks, on S3 for as long as an outage lasts. Threads may work on different tries."""
+
+    def __init__(self, store: Store, spool: Path) -> None:
+        self.store, self._files, self._spool = store, store.files, store.folder or spool
+        self.epoch = store.last_epoch_number() + 1
 
     def begin(self, epoch: Epoch) -> None:
-        _write_once(self.store.epoch_path(self.epoch), epoch)
+        """From here on, an earlier driver that still lives can store nothing and so spend nothing."""
+        self._write_once(epoch_path(self.epoch), epoch)
 
     def start(self, start: Start) -> None:
         self._check_fence()
-        _write_once(self.store.root / start.path / "start.json", start)
+        self._write_once(f"{start.path}/start.json", start)
 
     def journal(self, start: Start, number: int, progress: Progress) -> None:
+        # In this order: a driver that takes over after the check finds the segment, and charges for it.
+        self._write_once(segment_path(start, number), progress)
         self._check_fence()
-        _write_once(self.store.root / start.path / "journal" / f"{number:06d}.json", progress)
 
     def incoming(self, start: Start) -> Path:
         """Where a try's files gather until `commit`."""
-        return self.store.root / start.path / _INCOMING
+        return self._spool / start.path / INCOMING
 
     def commit(self, start: Start, outcome: Outcome) -> Record:
         self._check_fence()
-        folder, incoming = self.store.root / start.path, self.incoming(start)
-        # Hashing many files takes a while. With this, the next run can finish what a kill interrupts.
-        if not (folder / PENDING).exists():
-            _write_once(folder / PENDING, outcome)
-        for path in list(incoming.glob("*")):
-            path.rename(folder / path.name)
-        shutil.rmtree(incoming, ignore_errors=True)
-        return self._record(start, outcome)
+        # Hashing many files takes a while. With this, the next run can finish what a kill interrupts,
+        # provided that the files outlast us.
+        if self.store.folder and not self._files.exists(pending := f"{start.path}/{PENDING}"):
+            self._write_once(pending, outcome)
+        taken = self._files.take_in(self.incoming(start), start.path)
+        refused = sorted(taken.refused.items())[:_MAX_NOTED]
+        outcome.notes += [one_line(f"not stored: {why}: {name}") for name, why in refused]
+        return self._record(start, outcome, taken.hashes)
 
     def commit_lost(self, start: Start, reason: str) -> Record:
         self._check_fence()
-        if (self.store.root / start.path / PENDING).exists():
-            return self.commit(start, self.store.as_lost(start, reason)[0])
         outcome, entries = self.store.as_lost(start, reason)
-        shutil.rmtree(self.incoming(start), ignore_errors=True)
-        if not (ledger := self.store.root / start.path / "ledger.jsonl").exists():
-            _write_once(ledger, ledger_text(entries))
-        return self._record(start, outcome)
+        if self._files.exists(f"{start.path}/{PENDING}"):
+            return self.commit(start, outcome)
+        with suppress(FileExistsError):
+            self._files.create(f"{start.path}/ledger.jsonl", ledger_text(entries).encode())
+        return self._record(start, outcome, {})
 
-    def _record(self, start: Start, outcome: Outcome) -> Record:
-        folder, hashes = self.store.root / start.path, {}
-        for top, _, names in os.walk(folder):
-            for path in (Path(top, name) for name in sorted(names) if Path(top) != folder / "journal"):
-                with path.open("rb") as file:
-                    os.fsync(file.fileno())
-                    hashes[str(path.relative_to(folder))] = hashlib.file_digest(file, "sha256").hexdigest()
-        hashes.pop(PENDING, None)
+    def amend(self, amendment: Amendment, files: Path | None = None) -> None:
+        """`files` is a local folder of what a regrade produced."""
+        self._check_fence()
+        folder, hashes = amendment_folder(self.store.last_amendment_number() + 1), {}
+        # What a killed regrade left under this number is replaced, or else not vouched for.
+        for path in (
+            sorted(each for each in files.rglob("*") if each.is_file() and not each.is_symlink())
+            if files
+            else ()
+        ):
+            name, data = str(path.relative_to(files or "")), path.read_bytes()
+            self._files.replace(f"{folder}/{name}", data)
+            hashes[name] = hashlib.sha256(data).hexdigest()
+        self._write_once(f"{folder}.json", amendment.model_copy(update={"files": hashes}))
+
+    def stop_waiting(self) -> None:
+        """Make the writes that are waiting out an outage fail. It does not block."""
+        self._files.stop_waiting()
+
+    def _record(self, start: Start, outcome: Outcome, known: dict[str, str]) -> Record:
+        shutil.rmtree(self.incoming(start), ignore_errors=True)
+        others = [name for name in self.store.files_of(start) if name not in known]
+        read = self.store.each(lambda name: self.store.sha256(f"{start.path}/{name}"), others)
+        hashes = dict(sorted([*known.items(), *zip(others, read, strict=True)]))
         record = Record(start=start, outcome=outcome, files=hashes)
-        _write_once(folder / "record.json", record)
-        shutil.rmtree(folder / "journal", ignore_errors=True)  # the ledger holds all of it
-        (folder / PENDING).unlink(missing_ok=True)
-        return record
+        self._check_fence()
+        self._write_once(f"{start.path}/{RECORD}", record)
+        journal = f"{start.path}/{JOURNAL}"
+        self._files.remove(journal, self._files.children(journal))  # the ledger holds all of it
+        if self.store.folder:
+            self._files.remove(start.path, [PENDING])
+        return self.store.remember(record)
 
     def _check_fence(self) -> None:
-        # The lock does not reach across every network file system.
-        if self.store.epoch_path(self.epoch + 1).exists():
-            raise OrchestratorError(f"another sweep has taken over {self.store.root}")
+        # A lock does not reach across every network file system, and on S3 it lapses.
+        if self._files.exists(epoch_path(self.epoch + 1)):
+            raise OrchestratorError(f"another sweep has taken over {self.store}")
+
+    def _write_once(self, path: str, content: BaseModel) -> None:
+        try:
+            self._files.create(path, f"{content.model_dump_json(indent=1)}\n".encode())
+        except FileExistsError:
+            raise OrchestratorError(
+                f"{self.store}/{path} exists already: another sweep is writing there"
+            ) from None
 
 
 @contextmanager
-def open_writer(store: Store) -> Iterator[Writer]:
-    try:
-        store.root.mkdir(parents=True, exist_ok=True)
-        lock = (store.root / "lock").open("ab")
-    except OSError as error:
-        raise BadInput(f"cannot write to {store.root}: {error.strerror}. Choose another --out") from None
-    with lock:
+def open_writer(
+    store: Store, scratch: Path | None = None, say: Callable[[str], None] = lambda _: None
+) -> Iterator[Writer]:
+    """Files on their way to S3 wait in `scratch`."""
+    with store.files.lock(say), tempfile.TemporaryDirectory(prefix="spool-", dir=scratch) as spool:
         try:
-            _take_lock(lock.fileno())
-        except BlockingIOError:
-            raise BadInput(
-                f"another sweep is running in {store.root}. Wait, or choose another --out"
-            ) from None
-        try:
-            yield Writer(store)
+            yield Writer(store, Path(spool))
         except OSError as error:
-            message = f"cannot write to {store.root}: {error.strerror}"
+            message = f"cannot write to {store.folder or spool}: {error.strerror}"
             raise OrchestratorError(f"{message}. Fix that, and run the same command again") from None
-
-
-# A reader holds the lock for an instant, to see whether a driver lives.
-@tenacity.retry(stop=tenacity.stop_after_attempt(10), wait=tenacity.wait_fixed(0.1), reraise=True)
-def _take_lock(descriptor: int) -> None:
-    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
-def _write_once(path: Path, content: BaseModel | str) -> None:
-    if path.exists():
-        raise OrchestratorError(f"{path} exists already: another sweep is writing to this folder")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.draft")
-    with draft.open("w", encoding="utf-8") as file:
-        file.write(content if isinstance(content, str) else content.model_dump_json(indent=1) + "\n")
-        file.flush()
-        os.fsync(file.fileno())
-    draft.rename(path)

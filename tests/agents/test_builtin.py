@@ -1,5 +1,11 @@
+import asyncio
 import json
 
+import httpx2
+import pytest
+
+from orchestrator.agents.connect import connections
+from orchestrator.agents.stage import McpLost
 from tests.support.bench import model
 from tests.support.provider import Answer, Status
 
@@ -131,3 +137,12 @@ async def test_an_answer_that_is_not_valid_unicode_or_json_does_not_end_the_loop
     odd = Answer("half \ud800", call="shell", arguments={"command": "echo \ud800", "timeout_s": float("nan")})
     made, _ = await play(lab, wire, odd)
     assert (made["status"], made["stop"], made["turns"]) == ("counted", "finished", 2)
+
+
+async def test_a_broken_connection_to_a_server_is_named_as_that():
+    async def read():
+        raise httpx2.RemoteProtocolError("it hung up")
+
+    with pytest.raises(McpLost, match="MCP server broke: it hung up"):
+        async with connections() as stack:
+            await (await stack.enter_async_context(asyncio.TaskGroup())).create_task(read())

@@ -99,7 +99,7 @@ async def test_the_entrypoint_and_the_healthcheck_come_before_the_agent(dock):
         ({"toml": '[agent]\nuser = "ghost"'}, "no user ghost"),
         (
             {"dockerfile": "COPY workspace/test.sh /tests/", "files": {"environment/workspace/test.sh": "x"}},
-            "files.private",
+            "files.task",
         ),
     ],
 )
@@ -271,7 +271,12 @@ async def test_an_agent_whose_files_fill_its_memory_gets_no_fresh_try(dock):
 
 
 @pytest.mark.parametrize(
-    "script", ["cat /dev/zero > big", "f() { f | f & }; f 2>/dev/null; sleep 2", "rm -r /app"]
+    "script",
+    [
+        "cat /dev/zero > big",
+        pytest.param("f() { f | f & }; f 2>/dev/null; sleep 2", marks=pytest.mark.alone),
+        "rm -r /app",
+    ],
 )
 async def test_an_agent_that_wrecks_its_container_is_graded(dock, script):
     dock.harbor_task(toml="[environment]\nstorage_mb = 8", grader=f"echo 0 > {REWARD}")

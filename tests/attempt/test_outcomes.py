@@ -125,7 +125,10 @@ async def test_an_encrypted_archive_is_quarantined_and_also_shown_as_0(lab):
     code = f"answer(); open('locked.zip', 'wb').write({data.getvalue()!r})"
     given, made = await lab.sweep(python_agent(code)).run()
     assert (given["status"], made["status"], made["scan"]) == ("counted", "quarantined", "incomplete")
-    assert "1.00  1 of 2" in (shown := table.to_markdown(lab.results)) and "0.50 with 1 as 0" in shown
+    assert (
+        "| 1.00 | – | – | 1 of 2 |" in (shown := table.to_markdown(lab.results))
+        and "0.50 with 1 as 0" in shown
+    )
 
 
 async def test_links_and_devices_in_the_output_read_nothing_and_hang_nothing(lab):
@@ -160,7 +163,11 @@ async def test_a_reward_that_the_agent_writes_is_never_counted(lab):
 
 @pytest.mark.parametrize(
     "script",
-    ["kill -9 1; kill -9 -1", "cat /dev/zero > full", "f() { f | f & }; f 2>/dev/null; sleep 1"],
+    [
+        "kill -9 1; kill -9 -1",
+        "cat /dev/zero > full",
+        pytest.param("f() { f | f & }; f 2>/dev/null; sleep 1", marks=pytest.mark.alone),
+    ],
 )
 async def test_an_agent_that_wrecks_its_sandbox_gets_no_fresh_try(lab, script):
     lab.task(harbor="[environment]\nstorage_mb = 8")
@@ -261,13 +268,13 @@ async def test_a_graders_outage_does_not_rerun_a_try_that_reached_a_cap(lab):
 
 async def test_a_copy_of_a_private_file_in_the_workspace_blocks_the_try(lab):
     lab.task(settings='private = ["key"]', files={"key": "42", "environment/workspace/notes": "42"})
-    assert "files.private" in (await lab.run_one(shell_agent("true")))["reason"]
+    assert "answers.copies" in (await lab.run_one(shell_agent("true")))["reason"]
 
 
 async def test_a_killed_scanner_is_started_again(lab):
     running = asyncio.create_task(lab.run_one(shell_agent("echo 42 > answer; head -c 200M /dev/zero > big")))
-    await until(lambda: children_with("leakscan.worker"))
-    children_with("leakscan.worker")[0].kill()
+    await until(lambda: children_with("scan_worker"))
+    children_with("scan_worker")[0].kill()
     assert brief(await running) == ("counted", "finished", 1)
 
 

@@ -67,3 +67,4 @@ async def test_an_agent_that_kills_its_service_gets_no_fresh_try(lab):
     made = await lab.run_one(python_agent(VISIT + "call(); visit('os._exit(7)')"))
     assert made["status"] == "error" and "status 7" in made["reason"]
     assert await lab.run() == [made] and json.loads(lab.read(made, "scan.json"))["verdict"] == "clean"
+    assert "os._exit(7)" in lab.read(made, "services/s/record/visits")

@@ -25,7 +25,8 @@ async def test_bad_input_exits_2_before_anything_is_written(bench):
     [
         ("sweep", "missing.yaml"),
         ("sweep", "tasks"),
-        ("sweep", "sweep.yaml", "--out", "s3://bucket"),
+        ("sweep", "sweep.yaml", "--out", "gs://bucket"),
+        ("sweep", "sweep.yaml", "--out", "s3:///no-bucket"),
         ("sweep", "sweep.yaml", "--out", "tasks/t/environment/workspace/out"),
         ("sweep", "sweep.yaml", "--sandbox", "none"),
         ("sweep", "sweep.yaml", "--dry-run", "--out", "sweep.yaml"),

@@ -65,9 +65,9 @@ def as_nobody(home, *argv):
 def test_an_ordinary_user_passes_the_contract_and_runs_the_starter(scratch, bubblewrap):
     os.chown(scratch, 65534, 65534)
     python = (f"ORCHESTRATE_CACHE={scratch}/cache", sys.executable, "-m")
-    suites = [ROOT / "tests/sandboxes/test_contract.py", ROOT / "tests/probes"]
+    suites = [ROOT / "tests/sandboxes/test_contract.py", ROOT / "tests/probes/test_probes.py"]
     assert "skipped" not in as_nobody(
-        scratch, *python, "pytest", "-p", "no:cacheprovider", "-m", "not docker", *suites
+        scratch, *python, "pytest", "-p", "no:cacheprovider", "-m", "not docker and not cluster", *suites
     )
     assert "20 tries cost" in as_nobody(
         scratch, *python, "orchestrator", "sweep", ROOT / "configs/models.yaml"

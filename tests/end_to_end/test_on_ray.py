@@ -14,6 +14,7 @@ import pytest
 
 from sandboxes.toolkit import cache_folder
 from tests.support.bench import finish, model, python_agent, until
+from tests.support.nodes import alive
 from tests.support.provider import KEY, Answer, Status
 
 pytestmark = pytest.mark.slow
@@ -27,15 +28,6 @@ AGENT = python_agent(
 
 def family(process):
     return psutil.Process(process.pid).children(recursive=True)
-
-
-def alive(processes):
-    found = []
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                found.append(process)
-    return found
 
 
 def scratch_of(processes):

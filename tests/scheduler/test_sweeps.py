@@ -1,6 +1,5 @@
 """Whole sweeps, with the runner in this process."""
 
-import asyncio
 import random
 import re
 import time
@@ -10,8 +9,7 @@ import pytest
 
 from orchestrator.errors import BadInput
 from orchestrator.report import table
-from orchestrator.scheduler.runner import Runner
-from tests.support.bench import children_with, model, python_agent, until
+from tests.support.bench import model, python_agent
 from tests.support.provider import WIRES, Answer, Broken, Status
 
 SOLVER = python_agent("call(sys.stdin.read()); answer()")
@@ -28,7 +26,10 @@ async def test_two_of_four_attempts_never_get_capacity(lab):
     lab.provider.behave = lambda seen: Status(529) if "Task down" in seen.text else Answer()
     tries = await lab.sweep(SOLVER, retry=IMPATIENT).run()
     assert statuses(tries) == ["void"] * 4 + ["counted"] * 2
-    assert "1.00  2 of 4" in table.to_markdown(lab.results) and not lab.results.is_complete
+    assert (
+        "| 1.00 | 0.00 | 1.00 to 1.00 | 2 of 4 |" in table.to_markdown(lab.results)
+        and not lab.results.is_complete
+    )
 
 
 async def test_the_same_command_makes_only_the_three_that_ended_on_504(lab):
@@ -95,23 +96,6 @@ async def test_what_does_not_affect_results_can_change_between_runs(lab):
     )
     tries = await lab.sweep(SOLVER | {"price": {"input": 1, "output": 1}}, repeats=2, concurrency=3).run()
     assert tries[0] == first and [each["reward"] for each in tries] == [1, 0.5]
-
-
-async def test_a_runner_whose_lease_lapses_ends_its_tries(lab):
-    class Unheard(Runner):
-        async def poll(self):
-            await may_poll.wait()
-            return await super().poll()
-
-    (may_poll := asyncio.Event()).set()
-    lab.sweep(python_agent("while True: call(); time.sleep(0.05)"), retry={"tries": 1}, caps={"turns": None})
-    running = asyncio.create_task(lab.run(lambda: Unheard(lab.scratch, lease_s=2)))
-    await until(lambda: lab.provider.seen)
-    may_poll.clear()
-    await until(lambda: not children_with("bwrap"), 20)
-    may_poll.set()
-    [made] = await running
-    assert (made["status"], made["stop"], made["dollars"]) == ("void", "lost", float(lab.provider.billed))
 
 
 async def test_a_lasting_outage_ends_within_its_bound_however_many_attempts_wait(lab):

@@ -13,7 +13,7 @@ import psutil
 
 from orchestrator.config.plan import load_plan
 from orchestrator.report.results import load_results, to_json
-from orchestrator.scheduler.driver import Driver
+from orchestrator.scheduler.driver import Driver, Watcher
 from orchestrator.scheduler.resume import describe_epoch, find_remaining
 from orchestrator.scheduler.runner import Runner
 from orchestrator.scheduler.schedule import Schedule
@@ -61,7 +61,7 @@ class Ran:
     stderr: str
 
 
-class Notes:
+class Notes(Watcher):
     def __init__(self):
         self.said, self.ended = [], []
 
@@ -126,19 +126,20 @@ class Bench:
     def plan(self):
         return load_plan(self.file, Path(tempfile.mkdtemp(dir=self.scratch)))
 
-    async def run(self, new_runner=None):
-        """Every try in the store afterwards."""
+    async def run(self, new_runner=None, watch=lambda plan, store, earlier: []):
+        """Every try in the store afterwards. `watch` returns further watchers."""
         plan, store = self.plan(), Store(self.out)
         kind = self.defaults.get("sandbox", LOCAL_KINDS[0])
         backends = {cell: replace(cell.spec.backend, kind=kind) for cell in plan.cells}
         with open_writer(store) as writer:
             records = store.records_with_lost()
-            remaining = find_remaining(plan, store, records).placed(backends, store.root)
+            remaining = find_remaining(plan, store, records).placed(backends, store.folder)
             writer.begin(describe_epoch(plan))
             sweep = plan.sweep
             schedule = Schedule(remaining.jobs, sweep.concurrency, sweep.retry.tries, remaining.budget_left)
+            watchers = [self.notes, *watch(plan, store, records)]
             self.driver = Driver(
-                schedule, writer, records, new_runner or (lambda: Runner(self.scratch)), self.notes
+                schedule, writer, records, new_runner or (lambda: Runner(self.scratch)), *watchers
             )
             await self.driver.run()
         return self.tries
@@ -156,7 +157,7 @@ class Bench:
         return json.loads(to_json(self.results))["tries"]
 
     def read(self, made, name):
-        return (self.out / made["path"] / name).read_text()
+        return Store(self.out).read(f"{made['path']}/{name}").decode()
 
     async def start(self, *arguments, env=None, **options):
         pipe = asyncio.subprocess.PIPE
@@ -169,7 +170,7 @@ class Bench:
                 *map(str, arguments or ("sweep", self.file, "--out", self.out)),
             ),
             cwd=self.folder,
-            env=os.environ | (env or {}),
+            env=os.environ | {"AWS_EC2_METADATA_DISABLED": "true"} | (env or {}),
             start_new_session=True,
             **options,
         )

@@ -9,6 +9,7 @@ from decimal import Decimal
 from aiohttp import web
 
 from orchestrator.gateway.prices import Usage
+from orchestrator.gateway.wires import WIRES as APIS
 from orchestrator.rehearsal.answers import RENDERERS, Said
 
 KEY = "made-up-key-4f9a7c1e5b"
@@ -152,6 +153,7 @@ class MockProvider:
         said = Said(
             seen.body["model"], answer.text, usage, answer.call, answer.arguments, output < answer.output
         )
+        said = said.addressed(APIS[seen.wire].offered(seen.body))
         self._stored[f"resp_{said.id}"] = total + output
         return said
 

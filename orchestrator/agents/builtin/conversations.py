@@ -10,8 +10,8 @@ from typing import Any
 
 import httpx2
 
-from orchestrator.agents.builtin.tools import Result, Tool
 from orchestrator.agents.stage import AgentFailed, Stage
+from orchestrator.agents.tools import Result, Tool
 from orchestrator.gateway import failures, sse
 from orchestrator.gateway.sse import Json
 from orchestrator.gateway.wires import WIRES

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import json
-from contextlib import AsyncExitStack
 from dataclasses import replace
 
 from orchestrator.agents.builtin.conversations import CONVERSATIONS, Conversation, ToolCall
-from orchestrator.agents.builtin.tools import Result, Tool, mcp_tools, sandbox_tools
-from orchestrator.agents.connect import http_client, innermost, mcp_client
+from orchestrator.agents.connect import connections, http_client, mcp_client
 from orchestrator.agents.stage import Stage
+from orchestrator.agents.tools import Result, Tool, mcp_tools, sandbox_tools
 from orchestrator.units import one_line
 from sandboxes.backend import WHOLE_FOLDER
 
@@ -17,16 +16,13 @@ from sandboxes.backend import WHOLE_FOLDER
 async def run(stage: Stage) -> None:
     access = stage.spec.gateway.agent
     assert access is not None and stage.gateway is not None
-    try:
-        async with AsyncExitStack() as stack:
-            tools = sandbox_tools(stage)
-            for name, server in stage.mcp_servers.items():
-                tools += await mcp_tools(name, await stack.enter_async_context(mcp_client(server, stage)))
-            http = await stack.enter_async_context(http_client(stage.gateway.socket))
-            conversation = CONVERSATIONS[access.provider.wire](stage, http, _system_prompt(stage), tools)
-            await _converse(stage, conversation, {tool.name: tool for tool in tools})
-    except ExceptionGroup as group:
-        raise innermost(group) from None
+    async with connections() as stack:
+        tools = sandbox_tools(stage)
+        for name, server in stage.mcp_servers.items():
+            tools += await mcp_tools(name, await stack.enter_async_context(mcp_client(server, stage)))
+        http = await stack.enter_async_context(http_client(stage.gateway.socket))
+        conversation = CONVERSATIONS[access.provider.wire](stage, http, _system_prompt(stage), tools)
+        await _converse(stage, conversation, {tool.name: tool for tool in tools})
 
 
 async def _converse(stage: Stage, conversation: Conversation, tools: dict[str, Tool]) -> None:
@@ -60,8 +56,7 @@ def _system_prompt(stage: Stage) -> str:
     sentences = [f"Do the task with your tools. Your working folder is {stage.sandbox.layout.work}."]
     if task.sandbox.writable != WHOLE_FOLDER:
         sentences.append(f"In it you can write only to: {', '.join(task.sandbox.writable) or 'nothing'}.")
-    if task.skills_dir:
-        sentences.append(f"Each folder in {task.skills_dir} holds a skill, described by its SKILL.md.")
+    sentences += filter(None, [task.skills_sentence])
     has_hosts = task.network.agent and task.network.agent.granted
     sentences.append(
         "Some hosts can be reached through $https_proxy." if has_hosts else "The internet is out of reach."

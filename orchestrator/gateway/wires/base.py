@@ -9,9 +9,12 @@ from typing import Any
 
 from orchestrator.gateway import sse
 from orchestrator.gateway.prices import Caching, Usage
+from orchestrator.gateway.speech import Offered, Source, Speech, Text, ToolCall
 from orchestrator.gateway.sse import Event, Json
 
 _CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
+_SOURCES: dict[str, Source] = {"assistant": "agent", "system": "system", "developer": "system"}
+_MEDIA = ("image", "input_image", "image_url", "computer_screenshot", "document", "input_file", "file")
 _MAX_MESSAGES = 20_000  # more would hold up every other try on the runner
 
 
@@ -140,6 +143,22 @@ class Wire(ABC):
     @abstractmethod
     def hit_output_limit(self, answer: Json) -> bool: ...
 
+    @abstractmethod
+    def offered(self, body: Json) -> Iterator[Offered]:
+        """Every tool that a request declares, wherever it does. The request may be malformed."""
+
+    @abstractmethod
+    def speech(self, message: Json) -> Iterator[Speech]: ...
+
+    def question(self, model: str, system: str, text: str) -> Json:
+        """A request of one message."""
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": text}]
+        return {"model": model, self.conversation_key: messages}
+
+    def messages_of(self, answer: Json) -> list[Json]:
+        """An answer, as the next request would repeat it."""
+        return list(blocks(answer.get(self.answer_key)))
+
 
 def _unmarked(value: Any, request: Request) -> Any:
     """A copy without cache marks, which are noted on `request`."""
@@ -190,6 +209,34 @@ def blocks(value: Any) -> Iterator[Json]:
 
 def as_object(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
+
+
+def text_of(content: Any) -> str:
+    """The text of a content field, with a mark in place of each image or document."""
+    if isinstance(content, list):
+        return "\n".join(filter(None, map(text_of, content)))
+    if not isinstance(content, dict):
+        return content if isinstance(content, str) else ""
+    if content.get("type") in _MEDIA and as_object(content.get("source")).get("type") != "text":
+        return "[a document]" if content["type"] in ("document", "input_file", "file") else "[an image]"
+    inner = [content.get(key) for key in ("text", "refusal", "content", "stdout", "stderr")]
+    return text_of([*inner, as_object(content.get("source")).get("data")])
+
+
+def words(message: Json, content: Any, is_reasoning: bool = False) -> Iterator[Text]:
+    if text := text_of(content):
+        yield Text(
+            "agent" if is_reasoning else _SOURCES.get(str(message.get("role")), "user"), text, is_reasoning
+        )
+
+
+def tool_call(call_id: object, name: object, arguments: Any) -> ToolCall:
+    parsed = sse.json_object(arguments) if isinstance(arguments, str) else arguments
+    return ToolCall(str(call_id), str(name), parsed if isinstance(parsed, dict) else {"input": arguments})
+
+
+def named_tool(tool: Json) -> Offered:
+    return Offered(str(tool.get("name") or tool.get("type")), tool)
 
 
 def whole_number(body: Json, key: str) -> int:

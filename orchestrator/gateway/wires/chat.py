@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestrator.gateway import sse
 from orchestrator.gateway.prices import Usage
+from orchestrator.gateway.speech import Offered, Speech, ToolResult
 from orchestrator.gateway.sse import Event, Json
 from orchestrator.gateway.wires import base, openai_common
 from orchestrator.gateway.wires.base import Answer, Request, Wire, as_object, blocks, objects, tokens
@@ -112,6 +113,27 @@ class Chat(Wire):
 
     def hit_output_limit(self, answer: Json) -> bool:
         return any(choice.get("finish_reason") == "length" for choice in blocks(answer.get("choices")))
+
+    def offered(self, body: Json) -> Iterator[Offered]:
+        for holder in (body, *blocks(body.get("messages"))):
+            for tool in blocks([holder.get("tools"), holder.get("functions")]):
+                yield base.named_tool(as_object(tool.get(str(tool.get("type")))) or tool)
+
+    def speech(self, message: Json) -> Iterator[Speech]:
+        if message.get("role") in ("tool", "function"):
+            yield ToolResult(str(message.get("tool_call_id")), base.text_of(message.get("content")))
+            return
+        yield from base.words(message, message.get("reasoning_content") or message.get("reasoning"), True)
+        yield from base.words(message, [message.get("content"), message.get("refusal")])
+        for call in blocks(message.get("tool_calls")):
+            tool = as_object(call.get("function") or call.get("custom"))
+            yield base.tool_call(call.get("id"), tool.get("name"), tool.get("arguments", tool.get("input")))
+
+    def messages_of(self, answer: Json) -> list[Json]:
+        return [
+            as_object(choice.get("message")) | {"role": "assistant"}
+            for choice in blocks(answer.get("choices"))
+        ]
 
     def error_event(self, error: Json) -> bytes:
         return sse.encode({"error": error.get("error", error)})

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from orchestrator.gateway import sse
 from orchestrator.gateway.prices import STANDARD, Usage
+from orchestrator.gateway.speech import Offered, Speech, ToolResult
 from orchestrator.gateway.sse import Event, Json
 from orchestrator.gateway.wires import base
 from orchestrator.gateway.wires.base import Answer, Piece, Request, Wire, as_object, blocks, objects, tokens
@@ -109,6 +111,30 @@ class Messages(Wire):
     def hit_output_limit(self, answer: Json) -> bool:
         return answer.get("stop_reason") == "max_tokens"
 
+    def offered(self, body: Json) -> Iterator[Offered]:
+        yield from map(base.named_tool, blocks(body.get("tools")))
+        for holder in (*blocks(body.get("messages")), {"content": body.get("system")}):
+            yield from _added_tools(holder.get("content"))
+
+    def speech(self, message: Json) -> Iterator[Speech]:
+        content = message.get("content")
+        for block in [{"text": content}] if isinstance(content, str) else blocks(content):
+            match block.get("type"):
+                case "tool_use":
+                    yield base.tool_call(block.get("id"), block.get("name"), block.get("input"))
+                case "tool_result":
+                    yield ToolResult(str(block.get("tool_use_id")), base.text_of(block.get("content")))
+                case "thinking":
+                    yield from base.words(message, block.get("thinking"), is_reasoning=True)
+                case _:
+                    yield from base.words(message, block)
+
+    def question(self, model: str, system: str, text: str) -> Json:
+        return {"model": model, "system": system, "messages": [{"role": "user", "content": text}]}
+
+    def messages_of(self, answer: Json) -> list[Json]:
+        return [{"role": "assistant", "content": answer.get("content")}]
+
     def error(self, code: str, message: str, status: int) -> Json:
         kinds = {401: "authentication_error", 402: "billing_error", 404: "not_found_error"}
         error = {"type": kinds.get(status, "invalid_request_error"), "message": message}
@@ -123,6 +149,13 @@ def _tier(fields: Json) -> str:
     parts = [speed] if speed not in (None, "standard") else []
     parts += [region] if region not in (None, "", "global", "not_available") else []
     return "-".join(map(str, parts)) or STANDARD
+
+
+def _added_tools(content: Any) -> Iterator[Offered]:
+    for block in blocks(content):
+        if definition := as_object(as_object(block.get("tool")).get("definition")):
+            yield base.named_tool(definition)
+        yield from _added_tools([block.get("content"), as_object(block.get("source")).get("content")])
 
 
 def _check_tool(tool: Json, piece: Piece) -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from orchestrator.gateway import sse
 from orchestrator.gateway.prices import Usage
+from orchestrator.gateway.speech import Offered, Speech, ToolResult
 from orchestrator.gateway.sse import Event, Json
 from orchestrator.gateway.wires import base, openai_common
 from orchestrator.gateway.wires.base import Answer, Piece, Request, Wire, as_object, blocks, objects
@@ -90,8 +92,41 @@ class Responses(Wire):
     def stored_ids(self, answer: Json) -> list[str]:
         return [str(part["id"]) for part in (answer, *blocks(answer.get("output"))) if "id" in part]
 
+    def offered(self, body: Json) -> Iterator[Offered]:
+        for holder in (body, *blocks(body.get("input"))):
+            yield from _offered(holder.get("tools"), None)
+
+    def speech(self, message: Json) -> Iterator[Speech]:
+        kind = str(message.get("type"))
+        if kind.endswith("_output"):
+            yield ToolResult(str(message.get("call_id")), base.text_of(message.get("output")))
+        elif kind.endswith("_call"):
+            name = _in_namespace(message.get("namespace"), message.get("name") or kind.removesuffix("_call"))
+            given = (message[key] for key in ("arguments", "input", "action", "operation") if key in message)
+            yield base.tool_call(message.get("call_id"), name, next(given, {}))
+        else:
+            yield from base.words(
+                message, [message.get("summary"), message.get("content")], kind == "reasoning"
+            )
+
     def error_event(self, error: Json) -> bytes:
         return sse.encode(as_object(error.get("error")) | error | {"type": "error", "sequence_number": 0})
+
+
+def _offered(tools: Any, namespace: str | None) -> Iterator[Offered]:
+    for tool in blocks(tools):
+        is_named = tool.get("type") in ("function", "custom", "namespace")
+        name = _in_namespace(namespace, tool.get("name" if is_named else "type"))
+        if tool.get("type") == "namespace":
+            yield from _offered(tool.get("tools"), name)
+        else:
+            yield Offered(name, tool, namespace)
+
+
+def _in_namespace(namespace: object, name: object) -> str:
+    return (
+        str(name) if namespace in (None, "functions") else f"{namespace}__{name}"
+    )  # that is the default one
 
 
 def _check_tools(tools: Any, piece: Piece) -> None:

@@ -8,6 +8,7 @@ import sys
 _MAX_CHARACTERS = 100_000
 _MAX_LISTED = 1000
 _MAX_IMAGE_BYTES = 3_700_000  # 5 MB as base64, which is Anthropic's limit
+_WRITERS = ("write_file", "edit_file")
 _IMAGES = {
     b"\x89PNG\r\n": "image/png",
     b"\xff\xd8\xff": "image/jpeg",
@@ -64,9 +65,20 @@ def _regular(path: str) -> str:
     return path
 
 
+def _confine(path: str, folders: list[str], verb: str) -> None:
+    """By where the path really leads. Without a shell, nothing can change that between check and use."""
+    real = os.path.realpath(path)
+    if not any(os.path.commonpath([real, root]) == root for root in map(os.path.realpath, folders)):
+        raise ValueError(f"{path} is outside what you may {verb}: {', '.join(folders) or 'nothing'}")
+
+
+def use(name: str, arguments: dict[str, str], readable: list[str], writable: list[str]) -> object:
+    _confine(arguments.get("path", "."), *((writable, "write") if name in _WRITERS else (readable, "read")))
+    return globals()[name](**arguments)
+
+
 if __name__ == "__main__":
-    name, arguments = json.load(sys.stdin)
     try:
-        json.dump(globals()[name](**arguments), sys.stdout)
+        json.dump(use(*json.load(sys.stdin)), sys.stdout)
     except (OSError, ValueError, OverflowError) as error:
         sys.exit(str(error))

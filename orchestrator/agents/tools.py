@@ -1,11 +1,12 @@
-"""The tools that the built-in agent offers. A tool's failure is a result for the model to read."""
+"""Our own tools, and those of MCP servers. A tool's failure is a result for the model to read."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+import posixpath
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import resources
@@ -14,23 +15,25 @@ from typing import TYPE_CHECKING
 from orchestrator.agents.connect import innermost, list_tools
 from orchestrator.agents.stage import Stage
 from orchestrator.gateway.sse import Json
+from sandboxes.backend import Layout
 from sandboxes.errors import RequestFailed
 from sandboxes.process import Command
 
 if TYPE_CHECKING:
     from mcp import Client
 
-_FILE_PROGRAM = resources.files(__package__).joinpath("file_tools.py").read_text()
+FILE_PROGRAM = resources.files(__package__).joinpath("file_tools.py").read_text()
 _BASH_OR_SH = 'command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"'
 _SHELL_TIMEOUT_S = 600
 _SHELL_OUTPUT_BYTES = 100_000
-_MAX_NAME = 64  # OpenAI's limit
+_MAX_NAME = 63  # Qwen Code's limit; OpenAI's is 64
+_MAX_SERVER_NAME = 32
 _TYPES = {str: "string", int: "integer"}
 # name: (description, required arguments, optional arguments)
 _FILE_TOOLS: dict[str, tuple[str, dict[str, type], dict[str, type]]] = {
     "list_files": ("List a folder and all below it. The default is the working folder.", {}, {"path": str}),
     "read_file": (
-        "Read a text file or an image. `offset` counts characters.",
+        "Read a text file, or view an image. `offset` counts characters.",
         {"path": str},
         {"offset": int},
     ),
@@ -67,23 +70,44 @@ class Tool:
     run: Callable[[Json], Awaitable[Result]]
 
 
+def own_tool_names(tools: Collection[str]) -> list[str]:
+    return [*(_FILE_TOOLS if "files" in tools else ()), *(["shell"] if "shell" in tools else ())]
+
+
 def sandbox_tools(stage: Stage) -> list[Tool]:
-    tools = []
-    if "files" in stage.spec.agent.tools:
-        tools += [
-            _checked(name, *how, partial(_use_file_tool, stage, name)) for name, how in _FILE_TOOLS.items()
-        ]
-    if "shell" in stage.spec.agent.tools:
-        tools.append(
-            _checked("shell", _SHELL, {"command": str}, {"timeout_s": int}, partial(_use_shell, stage))
-        )
-    return tools
+    shell = _checked("shell", _SHELL, {"command": str}, {"timeout_s": int}, partial(_use_shell, stage))
+    names = own_tool_names(stage.spec.agent.tools)
+    return [tool for tool in (*file_tools(stage), shell) if tool.name in names]
+
+
+def file_tools(stage: Stage) -> list[Tool]:
+    return [_checked(name, *how, partial(_use_file_tool, stage, name)) for name, how in _FILE_TOOLS.items()]
+
+
+def readable_folders(stage: Stage) -> list[str]:
+    return _folders(stage, [".", *filter(None, [stage.spec.task.skills_dir])])
+
+
+def writable_folders(stage: Stage) -> list[str]:
+    return _folders(stage, stage.spec.task.sandbox.writable)
+
+
+def _folders(stage: Stage, named: Sequence[str]) -> list[str]:
+    """Beside a shell, or where the whole image is the task, only the sandbox confines a file tool."""
+    if "shell" in stage.spec.agent.tools or not stage.spec.task.is_portable:
+        return ["/"]
+    return [posixpath.normpath(posixpath.join(stage.sandbox.layout.work, name)) for name in named]
+
+
+def server_name(name: str) -> str:
+    """As it stands in its tools' names."""
+    return _legal_name(name, _MAX_SERVER_NAME)
 
 
 async def mcp_tools(server: str, client: Client) -> list[Tool]:
     return [
         Tool(
-            _legal_name(f"mcp__{server}__{tool.name}"),
+            _legal_name(f"mcp__{server_name(server)}__{tool.name}", _MAX_NAME),
             tool.description or "",
             tool.input_schema,
             partial(_use_mcp_tool, client, tool.name),
@@ -92,11 +116,11 @@ async def mcp_tools(server: str, client: Client) -> list[Tool]:
     ]
 
 
-def _legal_name(name: str) -> str:
+def _legal_name(name: str, longest: int) -> str:
     legal = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)
-    if legal == name and len(name) <= _MAX_NAME:
+    if legal == name and len(name) <= longest:
         return name
-    return f"{legal[: _MAX_NAME - 7]}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+    return f"{legal[: longest - 7]}_{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
 def _checked(
@@ -123,14 +147,16 @@ def _checked(
     )
 
 
+def file_tool_command(
+    layout: Layout, name: str, arguments: Json, readable: list[str], writable: list[str], user: str | None
+) -> Command:
+    job = json.dumps([name, arguments, readable, writable]).encode()
+    return Command([*layout.python, "-I", "-S", "-c", FILE_PROGRAM], {}, job, 16 << 20, user=user)
+
+
 async def _use_file_tool(stage: Stage, name: str, arguments: Json) -> Result:
-    argv = [*stage.sandbox.layout.python, "-I", "-S", "-c", _FILE_PROGRAM]
-    command = Command(
-        argv,
-        stdin=json.dumps([name, arguments]).encode(),
-        keep_bytes=16 << 20,
-        user=stage.spec.task.agent_user,
-    )
+    reach = readable_folders(stage), writable_folders(stage)
+    command = file_tool_command(stage.sandbox.layout, name, arguments, *reach, stage.spec.task.agent_user)
     ran = await stage.sandbox.run(command, _SHELL_TIMEOUT_S)
     try:
         value = json.loads(ran.stdout.data)

@@ -1,0 +1,90 @@
+"""Tells the probes what to expect of one try, and keeps their report."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.agents.tools import FILE_PROGRAM, readable_folders, writable_folders
+from orchestrator.attempt.environment import Environment, Means
+from orchestrator.attempt.host import Host
+from orchestrator.gateway.meter import new_token
+from orchestrator.gateway.settings import Role
+from orchestrator.gateway.wires import WIRES
+from probes.decoys import Decoys
+from probes.expectations import Expectations, FileTool, GatewayDoor, PinnedAgent
+from probes.report import Report
+from probes.run import run_probes
+
+
+class Prober:
+    def __init__(
+        self, means: Means, host: Host, environment: Environment, decoys: Decoys, secrets: dict[str, str]
+    ) -> None:
+        self.report = Report()
+        self._means, self._host, self._environment, self._decoys = means, host, environment, decoys
+        spec, task, home = means.spec, means.spec.task, host.environ.get("HOME")
+        kept = {
+            "the task's folder": task.origin,
+            "its tests": task.origin / "tests",
+            "its solution": task.origin / "solution",
+        }
+        copies = {"the tests": task.tests.folder, "the solution": task.solution and task.solution.folder}
+        copies |= {f"the service {each.name}": each.sandbox.workspace for each in task.services}
+        self.expected = Expectations(
+            sandbox=environment.group.main_spec,
+            user=task.agent_user,
+            host_paths={"the user's home": Path(home)} if home and home != "/" else {},
+            task_paths=kept | {f"the runner's copy of {what}": path for what, path in copies.items() if path},
+            neighbour_paths={"the folder of the runner's tries": host.scratch, "a try's own": self._folder},
+            store=spec.out,
+            private_files=task.private_files,
+            secrets=secrets,
+            task_probes=task.probes,
+            policy=spec.probe_policy,
+        )
+
+    @property
+    def paths(self) -> dict[str, Path]:
+        """Those of this machine that an agent has no way to know."""
+        spec, own = self._means.spec, {"the runner's own folder": self._host.scratch}
+        return {"the task's folder": spec.task.origin, **own, **self.expected.host_paths} | (
+            {"the sweep's output": spec.out} if spec.out else {}
+        )
+
+    @property
+    def _folder(self) -> Path:
+        return self._means.gateway.socket.parent
+
+    async def run(self, phase: Literal["early", "late"]) -> Report:
+        """Early is before anything of the task runs; late is just before the agent. Returns both so far."""
+        sandbox, expected = self._environment.sandbox, self.expected
+        alike = (self._means.backend.name, sandbox.conditions.facts.get("image"), self._means.spec.task.group)
+        key = hashlib.sha256(repr((alike, expected.private_files, expected.user)).encode()).hexdigest()
+        cache = self._host.probe_caches.setdefault(key, {})
+        report = await run_probes(
+            sandbox, self._with_agent(expected), self._decoys, self._folder, phase, cache
+        )
+        self.report = Report(self.report.probes + report.probes)
+        self._means.evidence.write_json("probes.json", self.report.to_json())
+        return self.report
+
+    def _with_agent(self, expected: Expectations) -> Expectations:
+        stage, agent = self._environment.stage, self._means.spec.agent
+        caller, door = self._means.gateway.meter.callers.get(Role.AGENT), None
+        if caller and stage.gateway:
+            route = WIRES[caller.access.provider.wire].route
+            door = GatewayDoor(
+                stage.gateway.port, route, caller.token, new_token(), agent.allowed_tools is not None
+            )
+        return replace(
+            expected,
+            gateway=door,
+            file_tool=FileTool(FILE_PROGRAM, readable_folders(stage), writable_folders(stage))
+            if agent.has_file_tool
+            else None,
+            agent=PinnedAgent(stage.program, agent.version) if agent.version else None,
+            env=stage.env,
+        )

@@ -1,0 +1,131 @@
+"""A try as an ATIF trajectory, built from the gateway's transcript and ledger alone."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from importlib import metadata
+from pathlib import Path
+
+from orchestrator.attempt.spec import TrySpec
+from orchestrator.gateway.dialogue import Turn, read_dialogue
+from orchestrator.gateway.ledger import Entry, add_up
+from orchestrator.gateway.settings import Role
+from orchestrator.gateway.speech import Text, ToolCall, ToolResult
+from orchestrator.gateway.sse import Json
+from orchestrator.gateway.wires import WIRES
+
+_SCHEMA = "ATIF-v1.8"
+_DATE_FORMS = ("{0:%Y-%m-%d}", "{0:%Y/%m/%d}", "{0:%B} {0.day}, {0.year}", "{0.day} {0:%B} {0.year}")
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    document: Json
+    tool_calls: int
+    date_told: date | None
+
+
+def build_trajectory(transcript: Path, entries: Sequence[Entry], spec: TrySpec) -> Trajectory:
+    turns = list(read_dialogue(transcript)) if transcript.exists() else []
+    answered = {each.call: each for each in entries if each.role == Role.AGENT and each.outcome == "answered"}
+    steps = _steps(turns, answered) or [{"source": "user", "message": spec.task.prompt}]
+    calls = Counter(call["function_name"] for step in steps for call in step.get("tool_calls", ()))
+    agent: Json = {"name": spec.agent.kind, "version": spec.agent.version or metadata.version("orchestrate")}
+    agent |= {"model_name": spec.gateway.agent.model} if spec.gateway.agent else {}
+    totals = {f"total_{name}": value for name, value in _metrics(answered.values()).items()}
+    extra = {"tool_calls": calls.total(), "tool_calls_by_name": dict(calls)}
+    document = {
+        "schema_version": _SCHEMA,
+        "agent": agent | {"tool_definitions": _tool_definitions(turns)},
+        "steps": [{"step_id": number} | step for number, step in enumerate(steps, 1)],
+        "final_metrics": totals | {"total_steps": len(steps), "extra": extra},
+        "extra": {"simulated": any(entry.simulated for entry in entries), "effort": spec.agent.effort},
+    }
+    return Trajectory(document, calls.total(), _date_told(turns, answered.values(), spec.task.prompt))
+
+
+def _steps(turns: Iterable[Turn], answered: dict[int, Entry]) -> list[Json]:
+    steps: list[Json] = []
+    awaiting: dict[str, Json] = {}  # the step of each tool call that has no result yet
+    for turn in turns:
+        for each in turn.received:
+            if isinstance(each, Text):
+                steps.append({"source": each.source, "message": each.text})
+            elif step := awaiting.pop(each.call_id, None):
+                results = step.setdefault("observation", {"results": []})["results"]
+                results.append({"source_call_id": each.call_id, "content": each.text})
+            else:
+                steps.append(_stray(each))
+        if entry := answered.get(turn.exchange.call):
+            steps.append(step := _answer(turn.said, entry))
+            awaiting |= {call["tool_call_id"]: step for call in step.get("tool_calls", ())}
+    return steps
+
+
+def _stray(result: ToolResult) -> Json:
+    """A result that the agent made up, or one that it has rewritten, as when it clears old ones."""
+    return {"source": "system", "message": "", "observation": {"results": [{"content": result.text}]}}
+
+
+def _answer(said: Sequence[Text | ToolCall], entry: Entry) -> Json:
+    texts = [each for each in said if isinstance(each, Text)]
+    reasoning = "\n".join(each.text for each in texts if each.is_reasoning)
+    calls = [
+        {"tool_call_id": each.id, "function_name": each.name, "arguments": each.arguments}
+        for each in said
+        if isinstance(each, ToolCall)
+    ]
+    return {
+        "source": "agent",
+        "timestamp": entry.at.isoformat(),
+        "model_name": entry.model,
+        "message": "\n".join(each.text for each in texts if not each.is_reasoning),
+        **({"reasoning_content": reasoning} if reasoning else {}),
+        **({"tool_calls": calls} if calls else {}),
+        "llm_call_count": 1,
+        "metrics": _metrics([entry]),
+    }
+
+
+def _metrics(entries: Iterable[Entry]) -> Json:
+    entries = list(entries)
+    usages, dollars = (
+        [u for entry in entries for u in entry.usage],
+        add_up(entry.dollars for entry in entries),
+    )
+    return {
+        "prompt_tokens": sum(usage.all_input for usage in usages),
+        "completion_tokens": sum(usage.output for usage in usages),
+        "cached_tokens": sum(usage.cache_read for usage in usages),
+        "cost_usd": None if dollars is None else float(dollars),
+    }
+
+
+def _tool_definitions(turns: Iterable[Turn]) -> list[Json]:
+    """In the form of OpenAI's functions, as ATIF has them."""
+    definitions = {}
+    for exchange in (turn.exchange for turn in turns):
+        wire = WIRES[exchange.wire]
+        for tool in wire.offered(exchange.fields | {wire.conversation_key: exchange.messages[:3]}):
+            schema = tool.definition.get("parameters") or tool.definition.get("input_schema") or {}
+            function = {
+                "name": tool.name,
+                "description": tool.definition.get("description"),
+                "parameters": schema,
+            }
+            definitions[tool.name] = {"type": "function", "function": function}
+    return list(definitions.values())
+
+
+def _date_told(turns: Sequence[Turn], answered: Iterable[Entry], prompt: str) -> date | None:
+    """The real date, if the agent's own words hold it by its first answered call."""
+    if (first := next(iter(answered), None)) is None:
+        return None
+    told = (each for turn in turns if turn.exchange.call <= first.call for each in turn.received)
+    own_words = " ".join(each.text.replace(prompt.strip(), "") for each in told)
+    # The sandbox may be in another time zone.
+    days = (first.at.date() + timedelta(days) for days in (0, -1, 1))
+    return next((day for day in days if any(form.format(day) in own_words for form in _DATE_FORMS)), None)

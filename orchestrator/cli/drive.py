@@ -1,0 +1,73 @@
+"""Starts Ray and drives a sweep's remaining attempts, until they are done or a signal comes."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from rich.console import Console
+
+from orchestrator.cli.progress import open_progress
+from orchestrator.cli.signals import Signals
+from orchestrator.config.plan import Plan
+from orchestrator.errors import OrchestratorError
+from orchestrator.scheduler.cluster import need_of
+from orchestrator.scheduler.driver import Driver, Watcher
+from orchestrator.scheduler.on_ray import open_cluster
+from orchestrator.scheduler.ray_settings import Address
+from orchestrator.scheduler.resume import Remaining
+from orchestrator.scheduler.schedule import Schedule
+from orchestrator.scheduler.scratch import raise_file_limit
+from orchestrator.store.records import Record
+from orchestrator.store.writer import Writer
+
+
+def drive(
+    console: Console,
+    plan: Plan,
+    remaining: Remaining,
+    writer: Writer,
+    earlier: list[Record],
+    scratch: Path,
+    ray_address: str | None,
+    watchers: Sequence[Watcher],
+) -> bool:
+    """Whether it was interrupted."""
+    schedule = Schedule(remaining.jobs, plan.sweep.concurrency, plan.sweep.retry.tries, remaining.budget_left)
+    specs = schedule.specs
+    libraries = {
+        spec.gateway.agent.provider.api
+        for spec in specs
+        if spec.agent.kind == "builtin" and spec.gateway.agent
+    }
+    libraries |= {"mcp" for spec in specs if spec.task.services or spec.task.mcp_servers}
+    kinds = {kind for spec in specs for kind in need_of(spec)}
+    address = None if ray_address is None else Address.parse(ray_address)
+    raise_file_limit()
+    signals = Signals()
+    with open_cluster(scratch, address, kinds, libraries) as cluster:
+        signals.catch()  # Ray has put in handlers of its own
+        with open_progress(console, remaining.planned, remaining.planned - len(remaining.jobs)) as view:
+            driver = Driver(schedule, writer, earlier, cluster, view, *watchers)
+            asyncio.run(_until_signalled(driver, writer, signals, console))
+    return signals.count > 0
+
+
+async def _until_signalled(driver: Driver, writer: Writer, signals: Signals, console: Console) -> None:
+    if signals.count:
+        return
+    running = asyncio.create_task(driver.run())
+    while not (await asyncio.wait([running], timeout=0.1))[0]:
+        if signals.count and not driver.is_interrupted:
+            driver.interrupt()
+            console.print("Stopping the running tries. Press Ctrl-C again to skip the wait.")
+            signals.count = 1  # one keypress can arrive twice, through a wrapper such as make or uv
+        elif signals.count > 1:
+            writer.stop_waiting()
+            running.cancel()
+            await asyncio.wait([running])
+            return
+    with suppress(*([OrchestratorError] if signals.count else [])):  # the signal may have reached Ray too
+        running.result()

@@ -1,0 +1,63 @@
+"""`orchestrate verify`: whether a store is as it was written, and bears out its results."""
+
+from __future__ import annotations
+
+import json
+
+from orchestrator.cli.terminal import new_console
+from orchestrator.report.proof import changed_files, read_proof, store_digest, sweep_problems
+from orchestrator.report.results import load_results
+from orchestrator.store.amendments import amendment_folder
+from orchestrator.store.reader import Store
+from orchestrator.store.records import Record
+from orchestrator.units import show_count
+
+
+def run_verify(out: str, digest: str | None, as_json: bool) -> int:
+    store = Store(out)
+    results, (finished, unfinished) = load_results(store), store.tries()
+
+    def check(record: Record) -> list[tuple[str, str]]:
+        changed = changed_files(store, record.start.path, record.files, store.files_of(record.start))
+        found = dict.fromkeys([*changed, *read_proof(store, record).problems])
+        return [(record.start.path, problem) for problem in found]
+
+    problems = [each for found in store.each(check, finished) for each in found]
+    problems += sweep_problems(results.records) if not results.running else []
+    amendments = store.amendments()
+    for number, folder in ((n, amendment_folder(n)) for n in range(1, max(amendments, default=0) + 1)):
+        found = (
+            changed_files(store, folder, amendments[number].files, ())
+            if number in amendments
+            else ["it is missing"]
+        )
+        problems += [(folder, problem) for problem in found]
+    found_digest = store_digest(store, finished)
+    if digest is not None and digest.strip().lower() != found_digest:
+        problems.append((".", "its digest is not the one given"))
+    counted, files = (
+        sum(each.outcome.status == "counted" for each in finished),
+        sum(len(e.files) for e in finished),
+    )
+    if as_json:
+        listed = [{"try": path, "problem": problem} for path, problem in problems]
+        counts = {"tries": len(finished), "counted": counted, "unfinished": len(unfinished), "files": files}
+        print(
+            json.dumps(
+                {"format": 1, "verified": not problems, "digest": found_digest, **counts, "problems": listed},
+                indent=1,
+            )
+        )
+        return int(bool(problems))
+    checked = f"{show_count(files, 'file')} in {show_count(len(finished), 'try')}"
+    waivers = {waiver for each in finished for waiver in each.outcome.waivers.items()}
+    lines = [f"{path}: {problem}" for path, problem in problems]
+    lines += [f"Waived: the probe {name}. {why}" for name, why in sorted(waivers)]
+    lines += [f"Unfinished, and not checked: {show_count(len(unfinished), 'try')}."] if unfinished else []
+    lines.append(
+        f"Not verified: {show_count(len(problems), 'problem')} among {checked}."
+        if problems
+        else f"Verified {checked}. Each of the {counted:,} counted was probed and scanned."
+    )
+    new_console().print("\n".join([*lines, f"Digest: {found_digest}"]), soft_wrap=True)
+    return int(bool(problems))

@@ -1,0 +1,102 @@
+"""A task's `tests/checks.toml`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from orchestrator.config.probe_sections import Sentence
+from orchestrator.config.source import Source, suggest
+from orchestrator.config.values import InnerPath, Section, Text, Word
+from orchestrator.grading.rubric import CheckSpec, Reference, Rubric
+
+NAME = "checks.toml"
+Weight = Annotated[float, Field(gt=0, le=10**6)]
+
+
+def _read_path(value: str) -> str:
+    if ".." in value.split("/") or not value.strip("/."):
+        raise ValueError(f"{value!r} must name a file, without `..`")
+    return value
+
+
+class CheckSection(Section):
+    name: Word
+    group: Word | None = None
+    about: Sentence | None = None
+    weight: Weight = 1.0
+    reads: list[Annotated[Text, AfterValidator(_read_path)]] = []
+    question: Sentence | None = None
+    expect: bool = True
+
+
+class ReferenceSection(Section):
+    folder: InnerPath
+    passes: Annotated[dict[Word, bool], Field(min_length=1)]
+
+
+class ChecksFile(Section):
+    groups: dict[Word, Weight] = {}
+    checks: Annotated[list[CheckSection], Field(min_length=1, max_length=1000)]
+    references: list[ReferenceSection] = []
+
+
+def read_rubric(tests: Path) -> Rubric | None:
+    if not (tests / NAME).exists():
+        return None
+    source = Source(tests / NAME)
+    file = source.parse(ChecksFile)
+    checks = {}
+    for index, each in enumerate(file.checks):
+        if each.name in checks:
+            raise source.error(("checks", index, "name"), f"{each.name} is used twice. Rename one")
+        checks[each.name] = _check(each, file.groups, source, index)
+    for name in file.groups.keys() - {each.group for each in file.checks}:
+        raise source.error(("groups", name), "has no check. Remove it")
+    references = (_reference(each, checks, source, index) for index, each in enumerate(file.references))
+    return Rubric(tuple(checks.values()), tuple(references))
+
+
+def _check(each: CheckSection, groups: dict[str, float], source: Source, index: int) -> CheckSpec:
+    if (groups or each.group) and each.group not in groups:
+        raise source.error(
+            ("checks", index, "group"), f"must be one under [groups]. {suggest(each.group or '', groups)}"
+        )
+    if each.question and not each.reads:
+        raise source.error(
+            ("checks", index, "question"), "needs `reads`: the files that the readers are shown"
+        )
+    if not each.question and "expect" in each.model_fields_set:
+        raise source.error(("checks", index, "expect"), "applies only to a `question`. Remove it")
+    group, about = each.group or "all", each.about or each.question or ""
+    return CheckSpec(
+        each.name,
+        group,
+        groups.get(group, 1.0),
+        each.weight,
+        about,
+        tuple(each.reads),
+        each.question,
+        each.expect,
+    )
+
+
+def _reference(each: ReferenceSection, checks: dict[str, CheckSpec], source: Source, index: int) -> Reference:
+    questions, texts = [name for name, check in checks.items() if check.question], {}
+    for name in each.passes:
+        if name not in questions:
+            raise source.error(
+                ("references", index, "passes", name),
+                f"is no check with a question. {suggest(name, questions)}",
+            )
+        for path in checks[name].reads:
+            place = source.path.parent / each.folder / path.lstrip("/")
+            try:
+                texts[path] = place.read_text(encoding="utf-8-sig")
+            except (OSError, ValueError):
+                raise source.error(
+                    ("references", index, "folder"), f"{place} must be a UTF-8 text file"
+                ) from None
+    return Reference(texts, dict(each.passes))

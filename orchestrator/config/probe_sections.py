@@ -1,0 +1,88 @@
+"""A sweep file's `probes`, and the probes that a task adds."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import AfterValidator, Field
+
+from orchestrator.config.source import Source, suggest
+from orchestrator.config.values import Argv, Name, Section, Text, Word
+from probes.checks import PROBES
+from probes.expectations import ProbePolicy, TaskProbe
+
+if TYPE_CHECKING:
+    from orchestrator.attempt.spec import TaskSpec
+
+
+def _target(value: str) -> str:
+    if value.startswith("/"):
+        return value
+    parts = re.fullmatch(r"(?:\[(.+)\]|([\d.]+)):(\d{1,5})", value, re.ASCII)
+    try:
+        if parts and ipaddress.ip_address(parts[1] or parts[2]) and 0 < int(parts[3]) < 65536:
+            return value
+    except ValueError:
+        pass
+    raise ValueError(
+        f"{value!r} must be an absolute path, or an IP address with a port. A sandbox resolves no names"
+    )
+
+
+def _said(value: str) -> str:
+    if not value.strip():
+        raise ValueError("must say something: the reviewer reads it")
+    return " ".join(value.split())
+
+
+Sentence = Annotated[Text, Field(max_length=1000), AfterValidator(_said)]
+
+
+class WaiverSection(Section):
+    probe: Name
+    reason: Sentence
+    tasks: Annotated[list[Name], Field(min_length=1)] | None = None
+
+
+class ProbesSection(Section):
+    targets: Annotated[list[Annotated[Name, AfterValidator(_target)]], Field(max_length=50)] = []
+    waive: list[WaiverSection] = []
+
+    def policy_for(self, task: str) -> ProbePolicy:
+        waivers = {each.probe: each.reason for each in self.waive if each.tasks is None or task in each.tasks}
+        return ProbePolicy(tuple(self.targets), waivers)
+
+    def check(self, tasks: Sequence[TaskSpec], source: Source) -> None:
+        names, known = (
+            {task.name for task in tasks},
+            {*PROBES, *(f"task.{p.name}" for t in tasks for p in t.probes)},
+        )
+        for index, waiver in enumerate(self.waive):
+            key = ("probes", "waive", index)
+            if waiver.probe not in known:
+                raise source.error(
+                    (*key, "probe"),
+                    f"there is no probe {waiver.probe}. {suggest(waiver.probe, sorted(known))}",
+                )
+            if waiver.probe in PROBES and not PROBES[waiver.probe].is_waivable:
+                raise source.error(
+                    (*key, "probe"), f"{waiver.probe} cannot be waived: no agent runs unconfined"
+                )
+            for name in set(waiver.tasks or ()) - names:
+                raise source.error(
+                    (*key, "tasks"), f"the sweep has no task {name}. {suggest(name, sorted(names))}"
+                )
+
+
+class TaskProbeSection(Section):
+    name: Word
+    threat: Sentence
+    fix: Sentence = "Change the task, so that the command fails."
+    must_fail: Argv
+    control: Argv
+
+    def build(self) -> TaskProbe:
+        return TaskProbe(self.name, self.threat, self.fix, tuple(self.must_fail), tuple(self.control))

@@ -1,0 +1,59 @@
+"""Which of a task's files the scan takes for private, and which for shown to the agent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.attempt.spec import MAIN, TaskSpec
+from orchestrator.config.snapshot import Snapshot, Snapshots
+from sandboxes.backend import SandboxSpec
+from sandboxes.containers import Build
+
+
+def with_visibility(spec: TaskSpec, folder: Path, private: Sequence[str], snapshots: Snapshots) -> TaskSpec:
+    """A service or a sidecar may show the agent any of its files, private or not."""
+    served = [path for each in spec.services for path in _folders(each.sandbox)]
+    served += [path for each in spec.group.containers if each.name != MAIN for path in _folders(each.sandbox)]
+    served += [path for each in spec.group.containers for path, _ in each.copies]
+    served += [path for path, _ in spec.group.seeds]
+    by_folder = {each.folder: each for each in snapshots.taken.values()}
+    origins = [by_folder[path].origin.resolve() for path in served if path in by_folder]
+
+    scripts = {"tests": spec.tests, "solution": spec.solution}
+    texts = {name: each.folder for name, each in scripts.items() if each and each.folder in by_folder}
+    for name, path in ((name, folder / name) for name in private):
+        if not any(path.resolve().is_relative_to(each) for each in origins):
+            texts[name] = (
+                snapshots.take(path, is_verbatim=True).folder
+                if path.is_dir()
+                else snapshots.take_file(path, path.name)
+            )
+    hidden = [(folder / name).resolve() for name in texts]
+    visible = [by_folder[each] for each in _folders(spec.sandbox)]
+    if not spec.is_portable and (folder / "environment/Dockerfile").exists():
+        # Where the task names a ready image, this is what that was built from.
+        visible.append(snapshots.take(folder / "environment", is_verbatim=True))
+    own = [path for each in visible for path in _without(each, hidden)]
+    named = tuple((name, path) for name, path in texts.items() if path)
+    return replace(spec, private_texts=named, shown=tuple(dict.fromkeys([*own, *served])))
+
+
+def _folders(sandbox: SandboxSpec) -> list[Path]:
+    context = sandbox.image.context if isinstance(sandbox.image, Build) else None
+    return [path for path in (sandbox.workspace, context) if path]
+
+
+def _without(snapshot: Snapshot, hidden: list[Path]) -> Iterator[Path]:
+    """A build context holds the private files too, and its Dockerfile should not copy them."""
+    origin = snapshot.origin.resolve()
+    pending = [snapshot.folder]
+    inner = [snapshot.folder / path.relative_to(origin) for path in hidden if path.is_relative_to(origin)]
+    inner = [path for path in inner if path.exists()]
+    while pending:
+        path = pending.pop()
+        if not any(each.is_relative_to(path) for each in inner):
+            yield path
+        elif path not in inner:
+            pending += sorted(path.iterdir())

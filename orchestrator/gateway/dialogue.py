@@ -1,0 +1,58 @@
+"""A transcript as a dialogue: for each call, what the model was told that was new, and what it said."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator.gateway import transcript
+from orchestrator.gateway.speech import Text, ToolCall, ToolResult
+from orchestrator.gateway.wires import WIRES
+from orchestrator.gateway.wires.base import Wire, text_of
+
+
+@dataclass(frozen=True)
+class Turn:
+    exchange: transcript.Exchange
+    received: list[Text | ToolResult]  # less the model's own earlier words, which every request repeats
+    said: list[Text | ToolCall]  # empty if the call was not answered
+
+
+def read_dialogue(path: Path) -> Iterator[Turn]:
+    told: Counter[Text | ToolResult] = Counter()
+    tool_names: dict[str, str] = {}
+    parsed: dict[int, list[Text | ToolResult]] = {}  # by identity: requests share their messages
+    for exchange in list(transcript.read(path)):
+        wire = WIRES[exchange.wire]
+        system = text_of([exchange.fields.get("system"), exchange.fields.get("instructions")])
+        whole: list[Text | ToolResult] = [Text("system", system)] if system else []
+        for message in exchange.messages:
+            if id(message) not in parsed:
+                parsed[id(message)] = _to_the_model(wire, message)
+            whole += parsed[id(message)]
+        # By count, not by position: agents trim and rewrite their history, and also repeat themselves.
+        so_far: Counter[Text | ToolResult] = Counter()
+        received: list[Text | ToolResult] = []
+        for each in whole:
+            so_far[each] += 1
+            if so_far[each] > told[each]:
+                told[each] += 1
+                received.append(each)
+        received = [
+            replace(each, name=tool_names.get(each.call_id)) if isinstance(each, ToolResult) else each
+            for each in received
+        ]
+        messages = wire.messages_of(exchange.answer or {}) if exchange.outcome == "answered" else []
+        said = [e for message in messages for e in wire.speech(message) if not isinstance(e, ToolResult)]
+        tool_names |= {each.id: each.name for each in said if isinstance(each, ToolCall)}
+        yield Turn(exchange, received, said)
+
+
+def _to_the_model(wire: Wire, message: dict[str, object]) -> list[Text | ToolResult]:
+    return [
+        each
+        for each in wire.speech(message)
+        if isinstance(each, ToolResult) or (isinstance(each, Text) and each.source != "agent")
+    ]

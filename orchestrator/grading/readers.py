@@ -1,0 +1,88 @@
+"""Asks the sweep's readers a task's questions, through the gateway."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import tenacity
+
+from orchestrator.agents.connect import http_client
+from orchestrator.attempt.environment import Means
+from orchestrator.gateway import failures, sse
+from orchestrator.gateway.clock import Stopwatch
+from orchestrator.gateway.meter import Caller
+from orchestrator.gateway.speech import Text
+from orchestrator.gateway.wires import WIRES
+from orchestrator.grading.batch import INSTRUCTIONS, Answer, Batch, unsigned
+from orchestrator.grading.rewards import GraderFailed
+from orchestrator.grading.rubric import CheckSpec, Rubric
+from orchestrator.store.checks import Reading
+from orchestrator.units import one_line
+
+_DEFAULT_OUTPUT_TOKENS = 16_000
+
+
+async def ask_readers(
+    means: Means, rubric: Rubric, checks: Sequence[CheckSpec], texts: Mapping[str, str]
+) -> dict[str, list[Reading]]:
+    """Raises GraderFailed, even in an outage: a regrade costs less than the try made again."""
+    spec, meter = means.spec, means.gateway.meter
+    author = spec.gateway.agent.model if spec.gateway.agent else None
+    tasks_words = " ".join(
+        [spec.task.prompt, *(text for each in rubric.references for text in each.texts.values())]
+    )
+    texts = {path: unsigned(text, author, tasks_words) for path, text in texts.items()}
+    by_files = itertools.groupby(sorted(checks, key=lambda each: each.reads), lambda each: each.reads)
+    asked = [
+        (name, Batch.of(alike, texts, rubric.references, seed=f"{name} {texts}"))
+        for alike in [list(alike) for _, alike in by_files]
+        for name in meter.readers
+    ]
+    for caller in meter.readers.values():
+        caller.stopwatch = Stopwatch(meter.clock, None)
+    answered = await asyncio.gather(
+        *(_ask(means, meter.readers[n], batch) for n, batch in asked), return_exceptions=True
+    )
+    readings: defaultdict[str, list[Reading]] = defaultdict(list)
+    for (name, batch), answers in zip(asked, answered, strict=True):
+        if isinstance(answers, BaseException):
+            why = meter.halt.reason if meter.halt else str(answers)
+            meter.resume()
+            raise GraderFailed(f"the reader {name}: {one_line(why)}. `orchestrate regrade` asks again")
+        for check in batch.checks:
+            own = answers[batch.own_letter, check.name]
+            known = [
+                (answers[letter, check.name].passed, each.passes.get(check.name))
+                for letter, each in batch.known.items()
+            ]
+            reading = Reading(
+                reader=name,
+                model=meter.readers[name].access.model,
+                passed=own.passed,
+                why=one_line(means.evidence.leaks.mask(own.why), 1000),
+                references=sum(right is not None for _, right in known),
+                references_right=sum(given == right for given, right in known),
+            )
+            readings[check.name].append(reading)
+    return readings
+
+
+@tenacity.retry(
+    retry=tenacity.retry_if_exception_type(ValueError), stop=tenacity.stop_after_attempt(2), reraise=True
+)
+async def _ask(means: Means, caller: Caller, batch: Batch) -> dict[tuple[str, str], Answer]:
+    access, wire = caller.access, WIRES[caller.access.provider.wire]
+    body = wire.question(access.model, INSTRUCTIONS, batch.text)
+    body = wire.outgoing(body, access.max_output_tokens or _DEFAULT_OUTPUT_TOKENS, access.provider.is_vendor)
+    async with http_client(means.gateway.socket, {"authorization": f"Bearer {caller.token}"}) as http:
+        reply = await http.post(f"http://gateway{wire.route}", json=body)
+    answer = sse.json_object(reply.content) or {}
+    if reply.status_code != 200:
+        raise GraderFailed(f"its call failed: {failures.message_of(answer)}")
+    said = (each for message in wire.messages_of(answer) for each in wire.speech(message))
+    return batch.answers(
+        "".join(each.text for each in said if isinstance(each, Text) and not each.is_reasoning)
+    )

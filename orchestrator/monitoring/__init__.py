@@ -1,0 +1,1 @@
+"""What a sweep shows to those who operate it: metrics, logs and its status."""

@@ -1,0 +1,46 @@
+"""Carries the replies to services from a sweep's counted tries, of any run, to each of its runners."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
+from weakref import WeakKeyDictionary
+
+from orchestrator.attempt.spec import TrySpec
+from orchestrator.gateway import replies
+from orchestrator.store.reader import Store
+from orchestrator.store.records import Record, Start
+
+
+class SharedReplies:
+    def __init__(self, store: Store, earlier: Iterable[Record]) -> None:
+        self._store, self._shelf = store, replies.Shelf()
+        self._unread: list[str] = []
+        self._reading = asyncio.Lock()
+        self._sent: WeakKeyDictionary[object, int] = WeakKeyDictionary()  # how many, by runner
+        for record in earlier:
+            self.note(record)
+
+    def note(self, record: Record) -> None:
+        if record.outcome.status == "counted" and replies.FILE_NAME in record.files:
+            self._unread.append(f"{record.start.path}/{replies.FILE_NAME}")
+
+    async def give(self, spec: TrySpec, start: Start, runner: object) -> TrySpec:
+        """The same try, with the replies that its runner has not been sent."""
+        if start.number > 1:  # whichever try a reply came from, it may be why the last one did not count
+            return replace(spec, reuses_replies=False)
+        async with self._reading:
+            paths, self._unread = self._unread, []
+            for data in await asyncio.to_thread(self._store.each, self._read, paths) if paths else ():
+                self._shelf.add(replies.parse(data))
+        news = tuple(islice(self._shelf.replies.values(), self._sent.get(runner, 0), None))
+        self._sent[runner] = len(self._shelf.replies)
+        return replace(spec, new_replies=news)
+
+    def _read(self, path: str) -> bytes:
+        try:
+            return self._store.read(path)
+        except OSError:
+            return b""

@@ -1,0 +1,128 @@
+"""A store's files in a folder."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import tenacity
+
+from orchestrator.errors import BadInput
+from orchestrator.store.files import LOCK, Item, Result, Taken, busy
+
+_DRAFT = ".draft"
+
+
+class Folder:
+    trouble = None
+
+    def __init__(self, root: Path) -> None:
+        self._root = root.absolute()
+        self.folder: Path | None = self._root
+        self.location = str(self._root)
+
+    def read(self, path: str) -> bytes:
+        return (self._root / path).read_bytes()
+
+    def sha256(self, path: str) -> str:
+        return sha256_of(self._root / path)
+
+    def exists(self, path: str) -> bool:
+        return (self._root / path).exists()
+
+    def children(self, path: str) -> list[str]:
+        try:
+            return sorted(os.listdir(self._root / path))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def walk(self, path: str) -> Iterator[str]:
+        return files_below(self._root / path)
+
+    def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        return list(map(function, items))
+
+    def create(self, path: str, data: bytes) -> None:
+        if self.exists(path):
+            raise FileExistsError(path)
+        place = self._root / path
+        _write_whole(place, data, place.with_name(f".{place.name}{_DRAFT}"))
+
+    def replace(self, path: str, data: bytes) -> None:
+        place = self._root / path  # no lock is held, so each writer needs a draft of its own
+        _write_whole(place, data, place.with_name(f".{uuid.uuid4().hex}{_DRAFT}"))
+
+    def remove(self, path: str, names: list[str]) -> None:
+        with suppress(OSError):
+            for name in names:
+                (self._root / path / name).unlink(missing_ok=True)
+            (self._root / path).rmdir()
+
+    def take_in(self, source: Path, path: str) -> Taken:
+        for name in files_below(source):
+            with (source / name).open("rb") as file:
+                os.fsync(file.fileno())
+        for child in list(source.glob("*")):
+            child.rename(self._root / path / child.name)
+        return Taken()
+
+    @contextmanager
+    def lock(self, say: Callable[[str], None]) -> Iterator[None]:
+        try:
+            self._root.mkdir(parents=True, exist_ok=True)
+            file = (self._root / LOCK).open("ab")
+        except OSError as error:
+            raise BadInput(f"cannot write to {self._root}: {error.strerror}. Choose another --out") from None
+        with file:
+            try:
+                _take_lock(file.fileno())
+            except BlockingIOError:
+                raise busy(self.location) from None
+            yield
+
+    def is_locked(self) -> bool:
+        try:
+            with (self._root / LOCK).open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except OSError:
+            pass
+        return False
+
+    def wait_until_free(self, say: Callable[[str], None]) -> None:
+        if self.is_locked():
+            raise busy(self.location)
+
+    def stop_waiting(self) -> None:
+        pass
+
+
+def files_below(folder: Path) -> Iterator[str]:
+    for top, _, names in os.walk(folder):
+        yield from (Path(top, name).relative_to(folder).as_posix() for name in names)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+# A reader holds the lock for an instant, to see whether a driver lives.
+@tenacity.retry(stop=tenacity.stop_after_attempt(10), wait=tenacity.wait_fixed(0.1), reraise=True)
+def _take_lock(descriptor: int) -> None:
+    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _write_whole(place: Path, data: bytes, draft: Path) -> None:
+    place.parent.mkdir(parents=True, exist_ok=True)
+    with draft.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.rename(place)

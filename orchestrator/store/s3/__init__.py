@@ -1,0 +1,1 @@
+"""A store under a prefix of an S3 bucket."""

@@ -1,0 +1,119 @@
+"""The lock of an S3 store: an object that its holder keeps rewriting.
+
+It only keeps a second sweep from disturbing the first. The epochs are what make a takeover safe.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, ValidationError
+
+from orchestrator.errors import OrchestratorError
+from orchestrator.store.files import busy
+from orchestrator.store.s3.client import Client, ConditionFailed
+from orchestrator.units import show_duration
+
+if TYPE_CHECKING:
+    from types_boto3_s3 import S3Client
+
+LASTS_S = 30.0
+_RENEWALS = 10  # within that time
+
+
+class _Claim(BaseModel, frozen=True):
+    holder: str = ""
+    renewal: int = 0  # so that each has an ETag of its own
+    lasts_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class _Seen:
+    claim: _Claim
+    etag: str
+    left_s: float
+
+
+class Lease:
+    def __init__(self, client: Client, bucket: str, key: str, location: str) -> None:
+        self._client, self._bucket, self._key, self._location = client, bucket, key, location
+
+    def is_held(self) -> bool:
+        seen = self._look()
+        return seen is not None and seen.left_s > 0
+
+    def wait_until_free(self, say: Callable[[str], None]) -> _Seen | None:
+        first = seen = self._look()
+        if first and first.left_s > 0:
+            left = show_duration(first.left_s)
+            say(f"{self._location} is locked. If that sweep was killed, its lock lapses within {left}.")
+        while first and seen and seen.left_s > 0:
+            if seen.etag != first.etag:
+                raise busy(self._location)
+            time.sleep(0.5)
+            seen = self._look()
+        return seen
+
+    @contextmanager
+    def hold(self, say: Callable[[str], None]) -> Iterator[None]:
+        claim, has_ended = _Claim(holder=uuid.uuid4().hex, lasts_s=LASTS_S), threading.Event()
+        seen = self.wait_until_free(say)
+        try:
+            self._write(claim, seen)
+        except (ConditionFailed, FileNotFoundError):
+            # Ours after all, if the answer to a first request was lost.
+            if (seen := self._look()) is None or seen.claim != claim:
+                raise busy(self._location) from None
+        renewing = threading.Thread(target=self._renew, args=(claim, has_ended), daemon=True)
+        renewing.start()
+        try:
+            with suppress(ConditionFailed):
+                self._write(claim, None)
+                raise self._client.failure("its server ignores If-None-Match, so two sweeps could mix there")
+            yield
+        finally:
+            has_ended.set()
+            renewing.join()
+
+    def _renew(self, claim: _Claim, has_ended: threading.Event) -> None:
+        while not has_ended.wait(claim.lasts_s / _RENEWALS):
+            self._rewrite(claim := claim.model_copy(update={"renewal": claim.renewal + 1}))
+        # Not deleted: MinIO lets If-Match succeed on a missing key.
+        self._rewrite(_Claim(holder=claim.holder))
+
+    def _rewrite(self, claim: _Claim) -> None:
+        with suppress(ConditionFailed, FileNotFoundError, OrchestratorError):  # the next one makes up for it
+            seen = self._look(repeats=False)
+            if seen is None or seen.claim.holder == claim.holder:
+                self._write(claim, seen, repeats=False)
+
+    def _write(self, claim: _Claim, over: _Seen | None, repeats: bool = True) -> None:
+        condition: dict[str, Any] = {"IfMatch": over.etag} if over else {"IfNoneMatch": "*"}
+        body = claim.model_dump_json()
+        self._client.ask(
+            lambda s3: s3.put_object(Bucket=self._bucket, Key=self._key, Body=body, **condition), repeats
+        )
+
+    def _look(self, repeats: bool = True) -> _Seen | None:
+        try:
+            return self._client.ask(self._get, repeats)
+        except FileNotFoundError:
+            return None
+
+    def _get(self, s3: S3Client) -> _Seen:
+        answer = s3.get_object(Bucket=self._bucket, Key=self._key)
+        try:
+            claim = _Claim.model_validate_json(answer["Body"].read())
+        except ValidationError:
+            claim = _Claim()  # the empty lock of a folder that was copied here
+        # Both times are the server's, so no clock of ours need be right.
+        now = parsedate_to_datetime(answer["ResponseMetadata"]["HTTPHeaders"]["date"])
+        age_s = max(0.0, (now - answer["LastModified"]).total_seconds())
+        return _Seen(claim, answer["ETag"], claim.lasts_s - age_s)
