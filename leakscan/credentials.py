@@ -10,7 +10,7 @@ from typing import NamedTuple
 from leakscan.engine import Patterns
 
 # What it is, the start that Hyperscan looks for, and the rest, which is checked only where that occurs.
-_SHAPES = (
+SHAPES = (
     ("an Anthropic key", rb"sk-ant-", rb"[a-z]{2,10}\d\d-[\w-]{32,}"),
     ("an OpenAI key", rb"sk-(?:proj|svcacct|admin)-", rb"[\w-]{40,}"),
     ("an OpenRouter key", rb"sk-or-v1-", rb"[0-9a-f]{64}"),
@@ -65,12 +65,12 @@ class Credential(NamedTuple):
 
 @cache
 def _starts() -> Patterns:
-    return Patterns([start for _, start, _ in _SHAPES])
+    return Patterns([start for _, start, _ in SHAPES])
 
 
 def find(data: bytes) -> Iterator[Credential]:
     for index, end in _starts().find(data).items():
-        label, start, rest = _SHAPES[index]
+        label, start, rest = SHAPES[index]
         whole = re.compile(start + rest + (b"" if rest.endswith(b"@") else b"(?![A-Za-z0-9])"))
         for match in whole.finditer(data, max(0, end - _LONGEST_START)):
             is_apart = match.start() == 0 or not _WITHIN_A_WORD.match(data, match.start() - 1)

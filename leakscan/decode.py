@@ -89,11 +89,9 @@ def from_runs(runs: Decoded) -> Iterator[Decoded]:
             yield Decoded("hex", data, lambda offset: runs.origin(digits.origin(2 * offset + 1)))
 
 
-_ESCAPE = re.compile(
-    rb"\\(?:(u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})*)|(x[0-9a-fA-F]{2}(?:\\x[0-9a-fA-F]{2})*)"
-    rb"""|([0-3][0-7]{2})|([\\/"'nrtbf]))"""
-)
-_CONTROLS = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"b": b"\b", b"f": b"\f"}
+_BACKSLASH = rb"\134"
+_CODE_UNITS = re.compile(rb"\\u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})*")
+_NO_ESCAPE = re.compile(rb"""\\(?!["'nrtbf]|x[0-9a-fA-F]{2}|[0-3][0-7]{2})""")
 _DUMP_LINE = re.compile(
     rb"(?:\b[0-9a-f]{6,8}:? +)?"  # the offset
     rb"((?:(?:0x)?(?:[0-9a-f]{2}){1,2}\b(?:, ?|:| {1,2}(?=[0-9a-f]{2}(?: |$))| )?)+)"
@@ -102,13 +100,16 @@ _DUMP_LINE = re.compile(
 )
 
 
-def _unescaped(match: re.Match[bytes]) -> bytes:
-    units, bytes_, octal, single = match.groups()
-    if single:
-        return _CONTROLS.get(single, single)
-    if units:
-        return binascii.a2b_hex(units.translate(None, b"\\u")).decode("utf-16-be", "replace").encode()
-    return binascii.a2b_hex(bytes_.translate(None, b"\\x")) if bytes_ else bytes([int(octal, 8)])
+def _from_code_units(match: re.Match[bytes]) -> bytes:
+    text = binascii.a2b_hex(match[0].translate(None, b"\\u")).decode("utf-16-be", "replace")
+    return text.encode().replace(b"\\", _BACKSLASH)
+
+
+def _from_escapes(text: bytes) -> bytes:
+    """Python's codec does the bulk, once it is left only those escapes that it reads as we do."""
+    text = text.replace(b"\\\\", _BACKSLASH).replace(b"\\/", b"/")
+    text = _NO_ESCAPE.sub(rb"\\134", _CODE_UNITS.sub(_from_code_units, text))
+    return text.decode("unicode_escape").encode("latin-1")
 
 
 def _from_dump(text: bytes) -> bytes:
@@ -149,10 +150,10 @@ ESCAPINGS = (
         # A plain \n or \" hides nothing, but for another encoding's signs.
         (
             rb"\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[0-3][0-7]{2}|/)",
-            rb"=\\+[rn]",
+            rb"[^=]=\\+[rn]",  # a soft line break, which a ruled line or base64's padding is not
             rb'\\"(?:delta|done)\\+":',
         ),
-        lambda text: _ESCAPE.sub(_unescaped, text),
+        _from_escapes,
     ),
     Escaping("percent", (rb"%[0-9a-fA-F]{2}",), unquote_to_bytes),
     Escaping("quoted-printable", (rb"=[0-9A-F]{2}", rb"=\r?\n"), binascii.a2b_qp),

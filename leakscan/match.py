@@ -47,7 +47,7 @@ class Matcher:
         self._known = [*allowed, *(each.value for each in needles if each.kind == "canary")]
         forms: dict[tuple[bytes, Needle], str | None] = {}
         for needle in needles:
-            for encoding, form in _forms(needle):
+            for encoding, form in forms_of(needle):
                 forms.setdefault((form, needle), encoding)
         self._forms = [(form, needle, encoding) for (form, needle), encoding in forms.items()]
         self._patterns = Patterns(
@@ -86,7 +86,7 @@ def plain_forms(value: str) -> list[bytes]:
     return list(dict.fromkeys(map(os.fsencode, (value, *escaped))))
 
 
-def _forms(needle: Needle) -> Iterator[tuple[str | None, bytes]]:
+def forms_of(needle: Needle) -> Iterator[tuple[str | None, bytes]]:
     value, raw = needle.value, os.fsencode(needle.value)
     if needle.kind == "term":
         # Hyperscan folds only ASCII's case, and the space between words may be any.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from io import BufferedIOBase
 from typing import IO, NamedTuple
 
-CHUNK_BYTES = 256 << 10
+CHUNK_BYTES = 1 << 20
 _WHOLE_BYTES = 256 << 20
 
 

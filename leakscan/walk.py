@@ -141,11 +141,13 @@ class Walker:
         return signs
 
     def _raw(self, file: IO[bytes], place: Place, form: Format | None) -> None:
-        lines_before, has_stream = 0, False
+        lines, has_stream = _Lines(file), False
         for start, data, is_cut in _windows(file):
 
-            def line_at(offset: int, data: bytes = data, before: int = lines_before) -> int | None:
-                return None if place.is_text or b"\0" in data else before + data.count(b"\n", 0, offset) + 1
+            def line_at(offset: int, data: bytes = data, start: int = start) -> int | None:
+                if place.is_text or b"\0" in data:
+                    return None
+                return lines.before(start) + data.count(b"\n", 0, offset) + 1
 
             members_left = self._members_left
             signs = self.buffer(data, place, line_at)
@@ -163,7 +165,6 @@ class Walker:
             ]
             self._follow(signs, file, start, place, joins=False)
             has_stream |= signs.has_stream
-            lines_before += data.count(b"\n", 0, -_OVERLAP_BYTES)
         self.size_bytes += file.seek(0, os.SEEK_END)
         self._follow(_Signs({}, [], has_stream), file, 0, place, joins=True)
 
@@ -229,6 +230,23 @@ class Walker:
     def _give_up(self, place: Place, reason: str) -> None:
         if (unread := Unread(place.path, place.inside, reason)) not in self.unread[-8:]:
             self.unread.append(unread)
+
+
+class _Lines:
+    """Counted only up to a finding, since most files have none."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._offset, self._count = file, 0, 0
+
+    def before(self, offset: int) -> int:
+        """The offsets asked for never decrease."""
+        position = self._file.tell()
+        self._file.seek(self._offset)
+        while data := self._file.read(min(CHUNK_BYTES, offset - self._offset)):
+            self._offset += len(data)
+            self._count += data.count(b"\n")
+        self._file.seek(position)  # an embedded archive may be being read
+        return self._count
 
 
 def _no_line(_: int) -> None:
