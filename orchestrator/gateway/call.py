@@ -134,7 +134,7 @@ class Call:
     async def _post(self, route: str, body: sse.Json) -> Reply:
         self._started = time.monotonic()
         try:
-            return await self._provider.post(route, json.dumps(body).encode(), self._headers)
+            return await self._provider.post(route, sse.to_bytes(body), self._headers)
         except Unreached as error:
             self._record("rejected" if error.is_lasting else "unavailable", Reply(None), str(error))
             self._fail(Cause.ENDPOINT if error.is_lasting else Cause.CAPACITY, str(error))

@@ -7,7 +7,7 @@ import json
 from dataclasses import dataclass
 
 from orchestrator.gateway.prices import STANDARD, Caching, Price, Usage
-from orchestrator.gateway.wires.base import Refusal, Request
+from orchestrator.gateway.wires.base import Piece, Refusal, Request
 
 # What a provider adds unseen: a chat template, and instructions on tool use (under 700 at Anthropic).
 _PREAMBLE_TOKENS = 100
@@ -41,15 +41,10 @@ class Sizer:
 
     def measure(self, request: Request) -> Size:
         key, known_pieces, known_tokens = b"", 0, None
-        sizes = []
-        for piece in request.pieces:
-            text = json.dumps(piece.content, ensure_ascii=False, sort_keys=True).encode(
-                errors="surrogatepass"
-            )
-            key = hashlib.blake2b(key + text, digest_size=16).digest()
-            sizes.append(len(text))
+        for count, piece in enumerate(request.pieces, 1):
+            key = hashlib.blake2b(key + piece.digest, digest_size=16).digest()
             if key in self._prefixes:
-                known_pieces, known_tokens = len(sizes), self._prefixes[key]
+                known_pieces, known_tokens = count, self._prefixes[key]
         if known_tokens is None:
             has_tools = any("tools" in piece.content for piece in request.pieces)
             known_tokens = _TOOLS_PREAMBLE_TOKENS if has_tools else _PREAMBLE_TOKENS
@@ -58,7 +53,7 @@ class Sizer:
         known_tokens += _FRAMING_TOKENS * len(new)
         fixed = known_tokens + unseen + sum(piece.media_tokens or 0 for piece in new)
         # No tokenizer makes more than one token of a byte.
-        text_tokens = sum(sizes[known_pieces:]) - sum(piece.media_bytes for piece in new)
+        text_tokens = sum(_size_bytes(piece) - piece.media_bytes for piece in new)
         is_bounded = all(piece.media_tokens is not None for piece in new)
         return Size(key, known_pieces, known_tokens, fixed if is_bounded else None, text_tokens)
 
@@ -92,3 +87,8 @@ class Sizer:
         if stored_id not in self._stored:
             raise Refusal("foreign_id", f"`{stored_id}` is not the id of an answer given in this try")
         return self._stored[stored_id]
+
+
+def _size_bytes(piece: Piece) -> int:
+    """With spaces between values, as a provider may write a tool's schema or arguments."""
+    return len(json.dumps(piece.content, ensure_ascii=False).encode(errors="surrogatepass"))

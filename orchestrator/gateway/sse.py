@@ -7,6 +7,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import orjson
+
 Json = dict[str, Any]
 
 CONTENT_TYPE = "text/event-stream"
@@ -35,6 +37,14 @@ def parse(stream: bytes) -> list[Event]:
 def encode(data: Json) -> bytes:
     name = f"event: {data['type']}\n" if "type" in data else ""
     return f"{name}data: {json.dumps(data)}\n\n".encode()
+
+
+def to_bytes(value: Any, sort_keys: bool = False) -> bytes:
+    """As JSON. Every call holds the whole conversation, which the standard encoder is slow to write."""
+    try:
+        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS * sort_keys)
+    except orjson.JSONEncodeError:  # half a surrogate pair, or a number beyond 64 bits
+        return json.dumps(value, sort_keys=sort_keys).encode()
 
 
 def json_object(text: bytes | str) -> Json | None:

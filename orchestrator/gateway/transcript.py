@@ -6,7 +6,6 @@ request that it continues. `read` puts whole requests together again.
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from typing import Any
 from orchestrator.gateway.secrets import Redactor
 from orchestrator.gateway.settings import Role
 from orchestrator.gateway.sse import Json
-from orchestrator.gateway.wires.base import Request, Wire
+from orchestrator.gateway.wires.base import Piece, Request, Wire
 
 _MAX_BYTES = 512 << 20
 
@@ -36,10 +35,10 @@ class Transcript:
         self._prefixes: dict[tuple[int, int], tuple[int, int]] = {}  # (prefix, part): (prefix, its call)
 
     def add_request(self, call: int, role: str, wire: Wire, request: Request) -> None:
-        head, *messages = (piece.content for piece in request.pieces)
-        rest = {k: v for k, v in request.body.items() if k not in head and k != wire.conversation_key}
+        head, *messages = request.pieces
+        rest = {k: v for k, v in request.body.items() if k not in head.content and k != wire.conversation_key}
         line: Json = {"type": "request", "call": call, "role": role, "wire": wire.name}
-        line |= {"head": self._part(head), "settings": self._part(rest), "continues": None, "adds": []}
+        line |= {"head": self._part(head), "settings": self._part(Piece(rest)), "continues": None, "adds": []}
         prefix = 0
         for length, part in enumerate(map(self._part, messages), 1):
             prefix, first_call = self._prefixes.setdefault((prefix, part), (len(self._prefixes) + 1, call))
@@ -51,15 +50,14 @@ class Transcript:
 
     def add_answer(self, call: int, outcome: str, body: Json) -> None:
         # The Responses API repeats the request's tools and instructions in every answer.
-        repeated = {key: self._part(body[key]) for key in ("tools", "instructions") if body.get(key)}
+        repeated = {key: self._part(Piece(body[key])) for key in ("tools", "instructions") if body.get(key)}
         own = {key: value for key, value in body.items() if key not in repeated}
         self._write({"type": "answer", "call": call, "outcome": outcome, "body": own, "parts": repeated})
 
-    def _part(self, content: Any) -> int:
-        digest = hashlib.blake2b(json.dumps(content, sort_keys=True).encode(), digest_size=16).digest()
-        if digest not in self._parts:
+    def _part(self, piece: Piece) -> int:
+        if (digest := piece.digest) not in self._parts:
             self._parts[digest] = len(self._parts) + 1
-            self._write({"type": "part", "id": self._parts[digest], "content": content})
+            self._write({"type": "part", "id": self._parts[digest], "content": piece.content})
         return self._parts[digest]
 
     def _write(self, line: Json) -> None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from orchestrator.gateway import sse
@@ -34,6 +36,10 @@ class Piece:
     media_bytes: int = 0  # of inline media, which is not billed by its length
     media_tokens: int | None = 0  # None: only the provider can tell
     ids: list[str] = field(default_factory=list)  # of what the provider holds, and will add
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(sse.to_bytes(self.content, sort_keys=True)).digest()
 
 
 @dataclass
@@ -175,7 +181,7 @@ def _unmarked(value: Any, request: Request) -> Any:
             # A client turns a string into a block in order to mark it, and back again afterwards.
             copy[key] = [{"type": "text", "text": item}]
         else:
-            copy[key] = _unmarked(item, request)
+            copy[key] = item if isinstance(item, str) else _unmarked(item, request)
     return copy
 
 
