@@ -11,16 +11,11 @@ import re
 import string
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Set
-from contextlib import suppress
 from dataclasses import dataclass
-from io import BytesIO
 from itertools import islice
-from pathlib import Path
-from typing import IO
 
-from leakscan import unpack
 from leakscan.engine import Patterns
-from leakscan.members import chunks_of
+from leakscan.private_files import own_lines
 from leakscan.report import Limits
 from leakscan.shown import Shown
 from leakscan.walk import LineAt, Place, Walker
@@ -29,26 +24,10 @@ from leakscan.walk import LineAt, Place, Walker
 _SHORTEST_PASSAGE, _SHORTEST_FILE = 100, 40
 _SHORTEST_PIECE, _LONGEST_PIECE = 16, 32
 _MAX_PIECES, _FEWEST_PIECES_OF_A_FILE = 40_000, 8  # compiling takes a second at this many
-_HEAD_BYTES, _MAX_DEPTH, _MAX_MEMBERS = 2 << 20, 3, 200
 
 _LOWER = bytes(range(256)).lower()
 _IGNORED = bytes(byte for byte in range(128) if chr(byte) not in string.ascii_letters + string.digits)
 _LINE_NUMBER = re.compile(rb"\n(?: *\d+(?:\t|\xe2\x86\x92))+")
-# What graders share with any project, and an agent can meet anywhere.
-_COMMON_FILES = re.compile(
-    r"(?:^|/)(?:\.git|node_modules|site-packages|vendor|third_party|__pycache__|docProps|META-INF)/"
-    r"|(?:^|/)(?:LICEN[SC]E|COPYING|NOTICE|\.gitignore|requirements)[^/]*$|[.-]lock(?:\.\w+)?$|(?:^|/)go\.sum$"
-)
-_COMMON_LINES = re.compile(
-    rb"\s*(?:#!|#include\b|set [-+]|import [\w.{*\"']|from [\w.]+ import )"
-    rb"|\s*(?:(?:sudo )?(?:apt|apt-get|apk|pip3?|uv|npm) )"
-    rb"|.*curl .*\| *(?:ba)?sh"
-)
-_LEADING_COMMENT = re.compile(
-    rb'\A(?:\s*(?:(?:#|//|--|;|%).*\n|/\*(?s:.*?)\*/|<!--(?s:.*?)-->|"""(?s:.*?)"""))+'
-)
-_LICENCE = re.compile(rb"(?i)copyright|licensed|SPDX-License|warranty")
-_HUNK = re.compile(rb"@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@")
 _DATA_FILES = re.compile(
     r"\.(?:[ct]sv|json\w*|ya?ml|toml|xml|xlsx?|ods|out|log|dat|golden|snap)(?:\.\w{2,3})?$"
 )
@@ -87,7 +66,7 @@ class _Source:
 class Private:
     def __init__(self, paths: Mapping[str, str | os.PathLike[str]]) -> None:
         """`paths` are files and folders, by the name to report."""
-        texts = {name: lines for name, path in _files(paths) if (lines := _lines_of(path))}
+        texts = own_lines(paths)
         self._sources: list[_Source] = []
         self._sources_with: dict[int, set[int]] = defaultdict(set)
         numbers: dict[bytes, int] = {}
@@ -166,52 +145,6 @@ def _is_data(name: str, text: bytes) -> bool:
     words = re.findall(rb"[a-z]+|\d+", text.lower())
     is_numeric = 4 * sum(word.isdigit() for word in words) > len(words)
     return bool(_DATA_FILES.search(name)) or is_numeric or len(_GRAMMAR.intersection(words)) < 3
-
-
-def _files(paths: Mapping[str, str | os.PathLike[str]]) -> Iterator[tuple[str, Path]]:
-    for name, root in ((name, Path(path)) for name, path in paths.items()):
-        for path in (root, *sorted(root.rglob("*"))):
-            inner = str(path.relative_to(root))
-            if path.is_file() and (path == root or not (path.is_symlink() or _COMMON_FILES.search(inner))):
-                yield os.path.normpath(os.path.join(name, inner)), path
-
-
-def _texts(file: IO[bytes], depth: int = 0) -> Iterator[bytes]:
-    """What a person would read in it, without the markup that all files of its kind share."""
-    form = unpack.sniff(file)
-    file.seek(0)
-    if form is None or form.name == "mail":
-        if b"\0" not in (head := _head(chunks_of(file))):
-            yield head
-    elif depth < _MAX_DEPTH:
-        with suppress(Exception):  # a test's input may well be broken
-            for member in islice(form.members(file), _MAX_MEMBERS):
-                is_content = member.is_text or form.is_archive or form.name == "utf-16"
-                if is_content and not _COMMON_FILES.search(member.name or ""):
-                    yield from _texts(BytesIO(_head(member.chunks)), depth + 1)
-
-
-def _head(chunks: Iterable[bytes]) -> bytes:
-    data = b""
-    for chunk in chunks:
-        if len(data := data + chunk) >= _HEAD_BYTES:
-            break
-    return data
-
-
-def _lines_of(path: Path) -> list[bytes]:
-    """With those that are not its own left empty."""
-    with path.open("rb") as file:
-        text = _head(each + b"\n" for each in _texts(file))
-    if (comment := _LEADING_COMMENT.match(text)) and _LICENCE.search(comment[0]):
-        text = b"\n" * comment[0].count(b"\n") + text[comment.end() :]
-    lines, is_in_patch = [], False
-    for line in text.splitlines():
-        # All but a patch's added lines are in the code that it patches.
-        is_in_patch = bool(_HUNK.match(line)) or (is_in_patch and line[:1] in b"+- \\")
-        is_old = is_in_patch and not line.startswith(b"+")
-        lines.append(b"" if is_old or _COMMON_LINES.match(line[:400].removeprefix(b"+")) else line)
-    return lines if any(lines) else []
 
 
 def _pieces(lines: list[bytes]) -> Iterator[tuple[bytes, int, int]]:

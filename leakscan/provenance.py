@@ -41,6 +41,7 @@ class Judge:
         """`shown` gives the pieces in the task's visible files. `knows_all`: there are no others."""
         self._private, self._shown, self._own, self._knows_all = private, shown, own, knows_all
         self._deeds: list[str] = []
+        self._offers: list[str] = []
 
     def findings(self, messages: Iterable[Message], path: str, severity: Severity) -> list[Finding]:
         """At most one for each private file."""
