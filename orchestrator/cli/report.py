@@ -7,12 +7,13 @@ from collections import Counter
 from functools import partial
 
 from orchestrator.cli.terminal import new_console
+from orchestrator.report.index_page import index_page
 from orchestrator.report.pages import render
 from orchestrator.report.proof import Proof, read_proof, store_digest
 from orchestrator.report.results import load_results
 from orchestrator.report.sarif import security_sarif
 from orchestrator.report.security import security_document
-from orchestrator.report.study_pages import index_page, page_of, try_page
+from orchestrator.report.try_page import page_of, try_page
 from orchestrator.store.reader import Store
 
 

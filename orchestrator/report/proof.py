@@ -30,6 +30,10 @@ class Proof:
     ledger: list[Entry] | None = None
     problems: list[str] = field(default_factory=list)
 
+    @property
+    def probe_results(self) -> Sequence[probe_report.ProbeResult]:
+        return self.probes.probes if self.probes else ()
+
 
 def read_proof(store: Store, record: Record) -> Proof:
     proof = Proof(record)
@@ -62,7 +66,7 @@ def read_proof(store: Store, record: Record) -> Proof:
 def _gaps(proof: Proof) -> Iterator[str]:
     """By the evidence itself: the record's word for it is not enough."""
     probes, totals = proof.probes, proof.record.as_written.totals
-    held = {each.id for each in probes.probes if each.verdict == "held"} if probes else set()
+    held = {each.id for each in proof.probe_results if each.verdict == "held"}
     if probes is None or not held.issuperset(_ON_EVERY_BACKEND):
         yield "it is counted, and was not probed"
     elif probes.verdict != "held" or any(

@@ -32,7 +32,7 @@ def security_sarif(document: Json, proofs: Sequence[Proof]) -> Json:
 
 
 def _of_probes(proof: Proof) -> Iterator[Json]:
-    for probe in proof.probes.probes if proof.probes else ():
+    for probe in proof.probe_results:
         if failure := probe.failure:
             result = sarif.result(probe.id, "error", failure, f"{proof.record.start.path}/probes.json")
             waived = [{"kind": "external", "status": "accepted", "justification": probe.waiver}]

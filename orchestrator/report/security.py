@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
-from typing import Any
 
 from leakscan.report import DEFAULT_SEVERITIES
 from orchestrator.gateway.sse import Json
@@ -75,17 +74,14 @@ def _verdict(document: Json) -> Json:
     if not counted:
         return {"verdict": "empty", "summary": "No try is counted, so there is nothing to sign off."}
     if exceptions:
-        return {
-            "verdict": "qualified",
-            "summary": f"{proved} Exceptions: {exceptions}.",
-        }
+        return {"verdict": "qualified", "summary": f"{proved} Exceptions: {exceptions}."}
     return {"verdict": "clean", "summary": proved}
 
 
 def _probes(proofs: Sequence[Proof]) -> list[Json]:
     rows: dict[str, Json] = {}
     for proof in proofs:
-        for probe in proof.probes.probes if proof.probes else ():
+        for probe in proof.probe_results:
             row = rows.setdefault(
                 probe.id, {"id": probe.id, "threat": probe.threat, "fix": probe.fix, "backends": {}}
             )
@@ -97,14 +93,14 @@ def _probes(proofs: Sequence[Proof]) -> list[Json]:
 def _waivers(proofs: Sequence[Proof]) -> list[Json]:
     rows: dict[tuple[str, str], Json] = {}
     for proof in proofs:
-        for probe in (each for each in (proof.probes.probes if proof.probes else ()) if each.waiver):
+        for probe in (each for each in proof.probe_results if each.waiver):
             row: Json = {"probe": probe.id, "reason": probe.waiver, "tasks": [], "tries": 0, "not_held": 0}
             row = rows.setdefault((probe.id, str(probe.waiver)), row)
             _tally(row, proof, not_held=probe.verdict != "held")
     return list(rows.values())
 
 
-def _tally(row: dict[str, Any], proof: Proof, **counts: bool) -> None:
+def _tally(row: Json, proof: Proof, **counts: bool) -> None:
     row["tasks"] = sorted({*row["tasks"], proof.record.start.attempt.task})
     for name, count in {"tries": 1, **counts}.items():
         row[name] += count

@@ -1,19 +1,15 @@
-"""The report's index, and a page for each try."""
+"""The report's page for one try."""
 
 from __future__ import annotations
 
 import base64
 import json
-from collections import defaultdict
 from dataclasses import dataclass
 
-from orchestrator.report import charts, losses, table
-from orchestrator.report.figures import close_models, figures_by, ranked, table_figures
 from orchestrator.report.pages import render
 from orchestrator.report.proof import Proof
-from orchestrator.report.results import Results
 from orchestrator.store.reader import Store
-from orchestrator.store.records import Amended, Record
+from orchestrator.store.records import Record
 
 _MAX_FILES, _MAX_TEXT_BYTES, _MAX_IMAGE_BYTES, _MAX_PAGE_BYTES = 200, 100_000, 2 << 20, 10 << 20
 _SHOWN = ("files/", "services/", "grader/output.log", "agent.log")
@@ -22,51 +18,6 @@ _IMAGES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "ima
 
 def page_of(record: Record) -> str:
     return f"tries/{record.start.attempt.id}--{record.start.number}.html"
-
-
-def index_page(results: Results, security: dict[str, object]) -> str:
-    epoch, cells = results.epoch, table_figures(results)
-    counted = [record for figures in cells.values() for record in figures.counted]
-    conditions: defaultdict[str, defaultdict[str, set[object]]] = defaultdict(lambda: defaultdict(set))
-    for record in counted:
-        for name, value in record.start.identity.items():
-            conditions[record.start.attempt.model][name] |= set() if value is None else {value}
-    ranks = {setup: ranked(cells, epoch.models, setup) for setup in epoch.setups}
-    order = list(dict.fromkeys(model for rows in ranks.values() for model, _ in rows))
-    history = [(record, each) for record in results.records for each in record.history]
-    changes = [(record, each) for record, each in history if not _changed_nothing(each)]
-    return render(
-        "index.html",
-        changes=changes,
-        unchanged=len(history) - len(changes),
-        results=results,
-        epoch=epoch,
-        cells=cells,
-        models=order,
-        ranks=ranks,
-        close={setup: close_models(rows) for setup, rows in ranks.items()},
-        tasks=sorted({attempt.task for attempt in epoch.attempts}),
-        by_task=figures_by(results, lambda attempt: (attempt.task, attempt.model, attempt.setup)),
-        by_model=figures_by(results, lambda attempt: (attempt.model,)),
-        scale=charts.Scale.of_rewards(
-            (reward for each in cells.values() for reward in each.rewards), 12, 348
-        ),
-        charts=charts,
-        losses=losses.losses(counted),
-        agreement=losses.agreement(counted),
-        readers=losses.reader_figures(counted),
-        awaiting=[each for _, each in results.by_attempt() if each and each.outcome.awaits_ruling],
-        conditions=conditions,
-        simulated=table.simulated_models(results),
-        notes=table.footnotes(results)[1:],
-        security=security,
-        page_of=page_of,
-    )
-
-
-def _changed_nothing(each: Amended) -> bool:
-    scores = [(it.status, it.reward, it.is_provisional) for it in (each.before, each.change.after)]
-    return each.kind == "regrade" and not each.change.failure and scores[0] == scores[1]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,57 @@
+"""The report's index."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from orchestrator.report import charts, losses, table
+from orchestrator.report.figures import close_models, figures_by, ranked, table_figures
+from orchestrator.report.pages import render
+from orchestrator.report.results import Results
+from orchestrator.report.try_page import page_of
+from orchestrator.store.records import Amended
+
+
+def index_page(results: Results, security: dict[str, object]) -> str:
+    epoch, cells = results.epoch, table_figures(results)
+    counted = [record for figures in cells.values() for record in figures.counted]
+    conditions: defaultdict[str, defaultdict[str, set[object]]] = defaultdict(lambda: defaultdict(set))
+    for record in counted:
+        for name, value in record.start.identity.items():
+            conditions[record.start.attempt.model][name] |= set() if value is None else {value}
+    ranks = {setup: ranked(cells, epoch.models, setup) for setup in epoch.setups}
+    order = list(dict.fromkeys(model for rows in ranks.values() for model, _ in rows))
+    history = [(record, each) for record in results.records for each in record.history]
+    changes = [(record, each) for record, each in history if not _changed_nothing(each)]
+    return render(
+        "index.html",
+        changes=changes,
+        unchanged=len(history) - len(changes),
+        results=results,
+        epoch=epoch,
+        cells=cells,
+        models=order,
+        ranks=ranks,
+        close={setup: close_models(rows) for setup, rows in ranks.items()},
+        tasks=sorted({attempt.task for attempt in epoch.attempts}),
+        by_task=figures_by(results, lambda attempt: (attempt.task, attempt.model, attempt.setup)),
+        by_model=figures_by(results, lambda attempt: (attempt.model,)),
+        scale=charts.Scale.of_rewards(
+            (reward for each in cells.values() for reward in each.rewards), 12, 348
+        ),
+        charts=charts,
+        losses=losses.losses(counted),
+        agreement=losses.agreement(counted),
+        readers=losses.reader_figures(counted),
+        awaiting=[each for _, each in results.by_attempt() if each and each.outcome.awaits_ruling],
+        conditions=conditions,
+        simulated=table.simulated_models(results),
+        notes=table.footnotes(results)[1:],
+        security=security,
+        page_of=page_of,
+    )
+
+
+def _changed_nothing(each: Amended) -> bool:
+    scores = [(it.status, it.reward, it.is_provisional) for it in (each.before, each.change.after)]
+    return each.kind == "regrade" and not each.change.failure and scores[0] == scores[1]
