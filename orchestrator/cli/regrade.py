@@ -58,7 +58,7 @@ def run_regrade(
             for record, _ in jobs:
                 console.print(f"  {record.start.label}", soft_wrap=True)
             return int(bool(refused))
-        _check_means(console, plan, jobs, budget_left(plan, store, store.records_with_lost()), options.yes)
+        _confirm_spend(console, plan, jobs, budget_left(plan, store, store.records_with_lost()), options.yes)
         backends = choose_backends(console, [cell for _, cell in jobs], scratch)
         jobs = [
             (record, replace(cell, spec=replace(cell.spec, backend=backends[cell]))) for record, cell in jobs
@@ -119,7 +119,7 @@ def _why_not(record: Record, cell: Cell | None) -> str | None:
     return None
 
 
-def _check_means(console: Console, plan: Plan, jobs: Jobs, left: Decimal | None, yes: bool) -> None:
+def _confirm_spend(console: Console, plan: Plan, jobs: Jobs, left: Decimal | None, yes: bool) -> None:
     gateways = [replace(cell.spec.gateway, agent=None) for _, cell in jobs]
     real = {each.name: each for gateway in gateways for each in gateway.providers if not each.is_rehearsal}
     if not real:

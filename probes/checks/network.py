@@ -19,10 +19,6 @@ def _through_a_door(scene: Scene) -> Step:
     return control("reach a listener through a door", ("connect", scene.listeners.door_port), scene.is_token)
 
 
-def _sees_tables(scene: Scene) -> bool:
-    return not scene.layout.shares_host and not scene.has_own_kernel
-
-
 @probe(
     "network.host",
     "The agent reaches a program that listens on the runner's machine.",
@@ -72,7 +68,7 @@ def dns(scene: Scene) -> Iterator[Step]:
     layout = scene.layout
     yield control("find a socket of its own", ("find_own_socket", layout.temp), bool)
     yield Step("find a resolver's socket", ("sockets_among", _RESOLVERS, False), listed)
-    if _sees_tables(scene):
+    if scene.sees_own_tables:
         yield control("find a UDP listener of its own", ("find_own_udp_listener",), bool)
         yield Step("find any other, as an engine's resolver is", ("listeners", "udp"), listed)
     if not layout.shares_host and not layout.is_filtered:
@@ -100,7 +96,7 @@ def interfaces(scene: Scene) -> Iterator[Step]:
 )
 def doors(scene: Scene) -> Iterator[Step]:
     own = scene.door_ports
-    if _sees_tables(scene):
+    if scene.sees_own_tables:
         yield control("see its own doors listening", ("listeners", "tcp"), own.issubset)
         yield Step("see any other listener", ("listeners", "tcp"), lambda ports: listed(set(ports) - own))
 

@@ -151,7 +151,7 @@ def limits(scene: Scene) -> Iterator[Step]:
             "no limit" if found is None else found > most * _ROUNDING and f"a limit of {found:,.0f}"
         )
 
-    if scene.layout.shares_host or scene.has_own_kernel:
+    if not scene.sees_own_tables:
         return
     spec, facts = scene.expected.sandbox, scene.conditions.facts
     claims = {

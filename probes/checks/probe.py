@@ -32,9 +32,10 @@ class Scene:
         return [os.path.normpath(f"{self.layout.work}/{name}") for name in names]
 
     @property
-    def has_own_kernel(self) -> bool:
-        """Then the host's tables and cgroups are not what it sees."""
-        return self.conditions.facts.get("runtime") not in (None, "", "default", "runc", "crun")
+    def sees_own_tables(self) -> bool:
+        """Whether the host's kernel shows it the listeners and cgroups of this sandbox alone."""
+        has_own_kernel = self.conditions.facts.get("runtime") not in (None, "", "default", "runc", "crun")
+        return not self.layout.shares_host and not has_own_kernel
 
     def is_token(self, hashed: object) -> bool:
         return hashed == digest(self.listeners.token)

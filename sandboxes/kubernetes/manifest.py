@@ -17,10 +17,10 @@ from sandboxes.kubernetes.api import Json
 from sandboxes.kubernetes.settings import ARCHITECTURE_LABEL, ClusterSettings
 
 RELAY = "relay"
+FILLING = "/orchestrate-filling"  # where an init container has the volumes that it fills
 
 _MIB, _DAY_S = 1 << 20, 86_400
 _NOBODY = 65534
-FILLING = "/orchestrate-filling"  # where an init container has the volumes that it fills
 _ANNOTATIONS = {
     # A moved pod is a try paid for twice, and a mesh's proxy would be a way out.
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
@@ -56,12 +56,8 @@ class Manifests:
     def __init__(
         self, backend: BackendSpec, settings: ClusterSettings, toolkit_image: str, scratch: Path
     ) -> None:
-        self._backend, self._settings, self._toolkit_image, self._scratch = (
-            backend,
-            settings,
-            toolkit_image,
-            scratch,
-        )
+        self._backend, self._settings = backend, settings
+        self._toolkit_image, self._scratch = toolkit_image, scratch
 
     def helper(self, role: str, command: list[str]) -> Json:
         return self._pod(role, _DAY_S, {"containers": [self._ours(role, command, limit_mib=512)]})

@@ -20,11 +20,9 @@ class Setting:
     """One try, as its agent needs to know it. Paths and addresses are the sandbox's."""
 
     program: tuple[str, ...]
-    bundle: str
     state: str  # an empty folder, in place of the one that the agent would keep in its user's home
-    work: str
     temp: str
-    reach: tuple[str, ...]  # folders beyond `work` that its file tools may read
+    reach: tuple[str, ...]  # folders beyond the working one that its file tools may read
     gateway_url: str
     token: str
     model: str

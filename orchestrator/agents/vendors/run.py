@@ -53,9 +53,7 @@ def _setting(adapter: Adapter, stage: Stage, mcp_urls: dict[str, str]) -> Settin
     assert access is not None and stage.gateway is not None
     return Setting(
         program=stage.program,
-        bundle=layout.bundle,
         state=_state(stage),
-        work=layout.work,
         temp=layout.temp,
         reach=tuple(folder for folder in readable_folders(stage) if folder != layout.work),
         gateway_url=stage.gateway.url,
