@@ -61,12 +61,12 @@ class Egress:
         except (ValueError, EOFError, OSError, asyncio.LimitOverrunError):
             return _reply(writer, "400 Bad Request", "This is an HTTP proxy.")
         try:
-            far = await self._connect(host, port)
+            address, far = await self._connect(host, port)
         except _TurnedDown as error:
             self.first_failure = self.first_failure or f"{host} was {error.outcome}: {error}"
             self._note(host, port, error.outcome, str(error))
             return _reply(writer, error.status, f"orchestrate: {host}: {error}")
-        self._note(host, port, "allowed", far[1].get_extra_info("peername")[0])
+        self._note(host, port, "allowed", address)
         try:
             if opening is None:
                 writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
@@ -80,7 +80,7 @@ class Egress:
         finally:
             far[1].close()
 
-    async def _connect(self, host: str, port: int) -> Streams:
+    async def _connect(self, host: str, port: int) -> tuple[str, Streams]:
         # Before the look-up, which would itself carry the name out.
         if not self._reach.allows_host(host):
             raise _TurnedDown(
@@ -99,7 +99,8 @@ class Egress:
             )
         for address in allowed:
             with suppress(OSError):
-                return await asyncio.wait_for(asyncio.open_connection(address, port), _CONNECT_TIMEOUT_S)
+                opening = asyncio.open_connection(address, port)
+                return address, await asyncio.wait_for(opening, _CONNECT_TIMEOUT_S)
         raise _TurnedDown("unreachable", "502 Bad Gateway", "it did not accept a connection")
 
     def _note(self, host: str, port: int, outcome: str, detail: str) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import json
+import socket
 
 import pytest
 
@@ -121,3 +122,19 @@ async def test_a_tasks_allowlist_narrows_the_grant(lab, site):
     agent = python_agent(f"{FETCH}\nprint(fetch('a.test', {site.port}), fetch('b.test', {site.port}))")
     made = await lab.run_one(agent, network={"allow": ["*", "127.0.0.1"]})
     assert lab.read(made, "agent.log") == "200 403\n"
+
+
+async def test_a_request_is_logged_though_its_host_hangs_up_at_once(site, scratch, monkeypatch):
+    def is_reset(_):
+        raise OSError("Transport endpoint is not connected")
+
+    monkeypatch.setattr(socket.socket, "getpeername", is_reset)
+    egress = proxy.Egress(log := scratch / "egress.jsonl")
+    egress.enter("agent", Reach(("mirror.test", "127.0.0.1")))
+    async with await asyncio.start_unix_server(egress.accept, scratch / "door"):
+        reader, writer = await asyncio.open_unix_connection(scratch / "door")
+        writer.write(f"GET http://mirror.test:{site.port}/ HTTP/1.1\r\n\r\n".encode())
+        await reader.read()
+        writer.close()
+    line = json.loads(log.read_text())
+    assert (line["host"], line["outcome"], line["detail"]) == ("mirror.test", "allowed", "127.0.0.1")
