@@ -38,7 +38,7 @@ def read_file(path: str, offset: int = 0) -> str | dict[str, str]:
                 raise ValueError(f"the image is over {_MAX_IMAGE_BYTES:,} bytes")
             return {"media_type": media_type, "data": base64.b64encode(start).decode()}
     with open(path, encoding="utf-8", errors="replace", newline="") as file:
-        file.read(max(offset, 0))
+        file.read(offset := max(offset, 0))
         text = file.read(_MAX_CHARACTERS)
         return f"{text}\n[more from offset {offset + len(text)}]" if file.read(1) else text or "[empty]"
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from orchestrator.agents.file_tools import read_file
 from orchestrator.agents.tools import file_tool_command
 from sandboxes.backend import SandboxSpec
 from sandboxes.process import Command
@@ -64,3 +65,10 @@ async def test_beside_a_shell_the_sandbox_enforces_the_same_folders(narrow):
     steps = [REFUSED[0], ("shell", {"command": "touch a"}), REFUSED[5]]
     by_tool, by_shell, in_temp = await told(narrow, steps, ["files", "shell"])
     assert "Read-only" in by_tool and "Read-only" in by_shell and "Wrote" in in_temp
+
+
+@pytest.mark.parametrize("first", [0, -7])
+def test_a_long_file_is_read_whole_by_following_the_offsets(tmp_path, first):
+    (path := tmp_path / "long").write_text(text := "".join(f"{number}é" for number in range(30_000)), "utf-8")
+    start, _, offset = read_file(str(path), first).removesuffix("]").partition("\n[more from offset ")
+    assert start + read_file(str(path), int(offset)) == text
