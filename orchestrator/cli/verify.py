@@ -23,7 +23,7 @@ def run_verify(out: str, digest: str | None, as_json: bool) -> int:
         return [(record.start.path, problem) for problem in found]
 
     problems = [each for found in store.each(check, finished) for each in found]
-    problems += sweep_problems(results.records) if not results.running else []
+    problems += sweep_problems(results)
     amendments = store.amendments()
     for number, folder in ((n, amendment_folder(n)) for n in range(1, max(amendments, default=0) + 1)):
         found = (

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from leakscan import report as scan_report
 from orchestrator.gateway.ledger import Entry, Totals
+from orchestrator.report.results import Results
 from orchestrator.store.amendments import amendment_folder
 from orchestrator.store.reader import RECORD, Store
 from orchestrator.store.records import Record, Start
@@ -97,13 +98,14 @@ def changed_files(
     return problems
 
 
-def sweep_problems(records: Sequence[Record]) -> Iterator[tuple[str, str]]:
+def sweep_problems(results: Results) -> Iterator[tuple[str, str]]:
     """Each with the path that it concerns."""
+    records = results.records
     counted = Counter(each.start.attempt.id for each in records if each.outcome.status == "counted")
     yield from (
         (f"tries/{name}", "more than one of its tries is counted") for name in counted if counted[name] > 1
     )
-    paths = {each.start.path for each in records}
+    paths = {each.start.path for each in records} | {start.path for start in results.unfinished}
     for start in (each.start for each in records if each.start.number > 1):
         if (earlier := f"tries/{start.attempt.id}/{start.number - 1}") not in paths:
             yield earlier, "it is missing, though a later try exists"

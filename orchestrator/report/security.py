@@ -28,7 +28,7 @@ _LACKS = {
 def security_document(results: Results, proofs: Sequence[Proof], digest: str) -> Json:
     evidence: dict[Report, int] = {}
     problems = [(proof.record.start.path, problem) for proof in proofs for problem in proof.problems]
-    problems += sweep_problems(results.records)
+    problems += sweep_problems(results)
     document: Json = {
         "name": results.epoch.name,
         "digest": digest,

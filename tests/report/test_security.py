@@ -5,6 +5,8 @@ import shutil
 
 import pytest
 
+from orchestrator.store.reader import Store
+from orchestrator.store.writer import open_writer
 from tests.support import sarif
 from tests.support.bench import GRADER, python_agent
 from tests.support.browser import opened
@@ -77,6 +79,18 @@ async def test_verify_names_what_was_tampered_with(clean):
         tamper((copy := shutil.copytree(clean.out, clean.folder / str(number))) / clean.made["path"])
         ran = await clean.command("verify", copy, "--digest", digest)
         assert ran.code == 1 and words in ran.stdout, ran.stdout
+
+
+async def test_while_a_sweep_runs_an_unfinished_try_is_not_missing_and_two_counted_are_still_named(clean):
+    count_twice(folder := clean.out / clean.made["path"])
+    record = (folder / "record.json").rename(clean.folder / "record.json")
+    with open_writer(Store(clean.out)):
+        document, _ = await report(clean)
+        assert document["running"] == 1 and "is missing" not in str(document["problems"])
+        record.rename(folder / "record.json")
+        [other] = (made for made in clean.tries if made["attempt"] != clean.made["attempt"])
+        (clean.out / other["path"] / "record.json").unlink()
+        assert "more than one of its tries" in (await clean.command("verify", clean.out)).stdout
 
 
 async def test_missing_proof_is_not_signed_off(clean):
