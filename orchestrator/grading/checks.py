@@ -37,7 +37,8 @@ async def take_deliverables(means: Means, sandbox: Sandbox, rubric: Rubric) -> D
     }
     present = await sandbox.stamps(*places.values())
     taken = Deliverables({path for path, place in places.items() if place not in present}, {}, {})
-    for path in places.keys() - taken.missing:
+    # In order, since the readers' shuffle is seeded with these.
+    for path in sorted(places.keys() - taken.missing):
         with tempfile.TemporaryDirectory(dir=means.gateway.socket.parent) as folder:
             parent, name = posixpath.split(places[path].rstrip("/"))
             collected = await sandbox.collect(parent, Path(folder), 64 << 20, only=name)

@@ -7,7 +7,8 @@ import pytest
 from orchestrator.store.reader import Store
 from orchestrator.store.writer import open_writer
 from tests.support.bench import python_agent, shell_agent
-from tests.support.rubric import READERS, checked_task, read, writer
+from tests.support.rubric import CHECKS, READERS, checked_task, read, writer
+from tests.support.s3 import minio
 
 pytestmark = pytest.mark.slow
 WHY = ("--why", "I read it.", "--by", "Reviewer")
@@ -107,6 +108,46 @@ async def test_a_harbor_tasks_artifacts_are_regraded_at_their_own_paths(dock):
     (task / "tests/test.sh").write_text("grep -c 42 /app/answer > /logs/verifier/reward.txt")
     ran = await dock.command("regrade", dock.out, "--force", *WHY)
     assert ran.code == 1 and "0.00 -> 1.00" in ran.stdout and "needs the agent's own sandbox" in ran.stdout
+
+
+async def test_readers_get_the_same_batches_in_any_process(lab):
+    names = ["letter", "b", "c", "d", "e"]
+    files = {f"tests/{folder}/{name}": "Text." for folder in ("kind", "curt") for name in names[1:]}
+    checked_task(lab, files=files | {"tests/checks.toml": CHECKS.replace('["letter"]', json.dumps(names))})
+    lab.provider.behave = read
+    await lab.run_one(writer(**dict.fromkeys(names, "So sorry.")), readers=READERS)
+    assert (await lab.command("regrade", lab.out, "--force", *WHY)).code == 0
+    assert len(lab.provider.seen) == 4 and len({seen.text for seen in lab.provider.seen}) == 2
+
+
+async def test_a_void_takes_only_the_tries_that_match_every_filter(lab):
+    lab.task("a"), lab.task("b")
+    await lab.sweep(shell_agent("true", "Quiet"), shell_agent("exit 1", "Failing")).run()
+    assert (await lab.command("void", lab.out, "--task", "b", "--stop", "agent_error", *WHY)).code == 0
+    assert [(made["task"], made["model"]) for made in lab.tries if made["status"] == "void"] == [
+        ("b", "Failing")
+    ]
+
+
+async def test_a_study_on_s3_is_ruled_on_regraded_voided_verified_and_reported(lab, monkeypatch):
+    task, lab.provider.behave = checked_task(lab), read
+    with minio(lab.folder) as server:
+        server.use(monkeypatch)
+        lab.out = server.new_location()
+        split = writer(answer="42", letter="We regret it.")
+        first, second = await lab.sweep(split, repeats=2, readers=READERS).run()
+        (task / "tests/checks.toml").write_text(CHECKS.replace("letter = 1", "letter = 3"))
+        for command, *arguments in (
+            ("rule", first["path"], "--check", "sorry", "--pass", *WHY),
+            ("void", second["path"], *WHY),
+            ("regrade", *WHY),
+            ("verify",),
+            ("report",),
+        ):
+            ran = await lab.command(command, lab.out, *arguments)
+            assert ran.code == 0, ran
+        assert [made["reward"] for made in lab.tries] == [pytest.approx((2 / 3 + 1) / 2), None]
+        assert b"I read it." in Store(lab.out).read("report/index.html")
 
 
 async def test_bad_input_changes_nothing(lab):
