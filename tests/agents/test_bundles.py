@@ -12,6 +12,7 @@ import pytest
 from aiohttp import web
 
 from orchestrator.agents.vendors import ADAPTERS, bundles
+from orchestrator.agents.vendors.adapter import npm_platform
 from orchestrator.agents.vendors.bundles import CannotFetch, ensure_bundle
 from sandboxes.backend import Platform
 from tests.support.bench import model
@@ -108,3 +109,13 @@ async def test_a_registry_cannot_swap_a_tested_version(registry):
 async def test_a_version_that_does_not_exist_starts_nothing(registry, lab):
     ran = await lab.sweep(model(agent="claude-code@0.0.1")).command()
     assert ran.code == 2 and "cannot fetch claude-code@0.0.1" in ran.stderr and not lab.out.exists()
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS.values(), ids=ADAPTERS)
+def test_a_hash_ships_for_each_build_of_the_tested_version_the_macs_too(adapter):
+    package, version = adapter.package, adapter.tested_version
+    assert f"{package}@{version}" in bundles._PINNED
+    for platform in () if adapter.runtime else bundles._CONDA_PLATFORMS:
+        build = "-".join(npm_platform(platform))
+        assert adapter.program(platform)[0].startswith(f"node_modules/{package}-{build}/")
+        assert {f"{package}-{build}@{version}", f"{package}@{version}-{build}"} & bundles._PINNED.keys()

@@ -4,15 +4,21 @@ import asyncio
 import base64
 import hashlib
 import json
+import re
+from pathlib import Path
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
 from orchestrator.errors import BadInput
+from sandboxes.backend import BackendSpec, Booking, SandboxSpec
+from sandboxes.containers import ROOTS_CAPABILITIES
 from sandboxes.errors import BadImage, NoCapacity, Refused
 from sandboxes.kubernetes import oci, status
 from sandboxes.kubernetes.api import ApiError
+from sandboxes.kubernetes.manifest import Manifests, Member
+from sandboxes.kubernetes.settings import ClusterSettings
 
 ORACLE = {"name": "oracle", "agent": "oracle"}
 KILLED = {"terminated": {"exitCode": 137, "reason": "Error"}}
@@ -127,6 +133,30 @@ async def test_an_images_settings_are_read_from_a_private_registry_for_the_nodes
         assert await asyncio.to_thread(oci.inspect, f"{name}:2", "arm64") is None
         with pytest.raises(BadImage, match="not for linux/riscv64"):
             await asyncio.to_thread(oci.inspect, f"{name}:1", "riscv64")
+
+
+def test_a_pod_is_bounded_has_no_token_and_goes_where_the_settings_say(tmp_path):
+    settings = ClusterSettings(runtime_class="gvisor", node_selector={"pool": "evals"}, pull_secrets=["lab"])
+    asked = SandboxSpec(memory_bytes=1 << 30, cpus=2, booking=Booking(work_s=600))
+    manifests = Manifests(BackendSpec("kubernetes"), settings, "toolkit", tmp_path)
+    spec = manifests.sandbox([Member("main", asked, "image", {})], None)["spec"]
+    assert (spec["restartPolicy"], spec["automountServiceAccountToken"]) == ("Never", False)
+    assert spec["activeDeadlineSeconds"] == 600 + 24 * 3600
+    assert (spec["runtimeClassName"], spec["imagePullSecrets"]) == ("gvisor", [{"name": "lab"}])
+    assert spec["nodeSelector"].items() >= {"pool": "evals", "kubernetes.io/arch": "amd64"}.items()
+    resources = {each["name"]: each["resources"] for each in spec["initContainers"] + spec["containers"]}
+    assert all(each[kind].keys() >= {"cpu", "memory"} for each in resources.values() for kind in each)
+    main = [
+        (float(each["cpu"]), int(each["memory"]))
+        for each in map(resources["main"].get, ("requests", "limits"))
+    ]
+    assert main == [(0.5, 1 << 30), (2, 2 << 30)]
+
+
+def test_the_charts_admission_policy_allows_just_what_a_pod_asks_for():
+    policy = (Path(__file__).parents[2] / "helm/orchestrate/templates/admission.yaml").read_text()
+    allowed = re.search(r"\$allowed := list (.*)", policy)[1]
+    assert set(re.findall("[A-Z_]+", allowed)) == set(ROOTS_CAPABILITIES)
 
 
 def test_the_sweep_files_settings_win_over_the_clusters(bench, monkeypatch):
