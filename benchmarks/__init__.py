@@ -1,1 +1,1 @@
-"""Ratios that are each measured within one run. `make bench` runs them, and docs/figures.md has the method."""
+"""Ratios, each measured within one run. `make bench` runs them, and docs/figures.md has the method."""

@@ -14,9 +14,9 @@ _LINE = '    def total(self, rows: list[dict]) -> int:  # adds up the "amount" o
 _TURNS, _TOOLS = 40, 10
 
 
-def _turn(number: int) -> list[object]:
+def _turn(number: int, lines: int) -> list[object]:
     call = {"type": "tool_use", "id": f"toolu_{number}", "name": "tool0", "input": {"path": f"{number}.py"}}
-    result = {"type": "tool_result", "tool_use_id": f"toolu_{number}", "content": _LINE * 53}
+    result = {"type": "tool_result", "tool_use_id": f"toolu_{number}", "content": _LINE * lines}
     return [
         {"role": "assistant", "content": [{"type": "text", "text": "I will read the next file."}, call]},
         {"role": "user", "content": [result]},
@@ -24,10 +24,12 @@ def _turn(number: int) -> list[object]:
 
 
 def _request(number: int) -> bytes:
-    """As in a real conversation, all but its last turn has been sent before."""
+    """It adds a turn to an earlier request. Every tenth goes back to the first, to keep the size."""
     schema = {"type": "object", "properties": {"path": {"type": "string"}}}
     tools = [{"name": f"tool{n}", "description": _LINE * 9, "input_schema": schema} for n in range(_TOOLS)]
-    turns = [message for each in (*range(1, _TURNS), _TURNS + number) for message in _turn(each)]
+    turns = [message for each in range(_TURNS) for message in _turn(each, 53)]
+    for each in range(number - number % 10, number):
+        turns += _turn(_TURNS + each, 5)
     messages = [{"role": "user", "content": "Add up the amounts."}, *turns]
     body = {"model": "m", "max_tokens": 1000, "stream": True, "tools": tools, "messages": messages}
     return json.dumps(body).encode()

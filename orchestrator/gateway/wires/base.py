@@ -172,7 +172,7 @@ def _unmarked(value: Any, request: Request) -> Any:
         return [_unmarked(item, request) for item in value]
     if not isinstance(value, dict):
         return value
-    copy = {}
+    copy: Json = {}
     for key, item in value.items():
         if key in _CACHE_MARKS and _is_cache_mark(item):
             is_long = item.get("ttl") not in (None, "5m", "30m")
