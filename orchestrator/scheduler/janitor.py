@@ -25,6 +25,7 @@ from orchestrator.scheduler.scratch import new_scratch
 from sandboxes.registry import CONTAINER_KINDS, remove_leftovers
 
 _BUSY_FOR_S, _BUSY_PAUSE_S, _PAUSE_S = 30, 0.1, 2.0  # Ray starts its processes in the first seconds
+_SHARE_OF_A_CORE = 0.02
 _RUNNERS_LOCK = "runners.lock"
 
 
@@ -70,20 +71,34 @@ def _start(
 def _end_processes(driver: psutil.Process, spared: set[int]) -> None:
     started: set[psutil.Process] = set()
     busy_until = time.monotonic() + _BUSY_FOR_S
-    is_over = False
+    is_over, look_s = False, 0.0
     while not is_over:
         pause_s = _BUSY_PAUSE_S if time.monotonic() < busy_until else _PAUSE_S
-        is_over = bool(select.select([sys.stdin], [], [], pause_s)[0])
+        is_over = bool(select.select([sys.stdin], [], [], max(pause_s, look_s / _SHARE_OF_A_CORE))[0])
+        before_s = time.process_time()
         started = {process for process in started if process.is_running()}
-        with suppress(psutil.Error):
-            for child in driver.children():
-                if child.pid not in spared:
-                    started |= {child, *child.children(recursive=True)}
+        generation = [child for child in _children(driver) if child.pid not in spared]
+        while generation:
+            started.update(generation)
+            generation = [child for parent in generation for child in _children(parent)]
+        look_s = time.process_time() - before_s
     for process in started:
         with suppress(psutil.Error):
             # A Seatbelt guest must live to end its own commands, which it does once its runner is gone.
             if "sandboxes.seatbelt.supervisor" not in " ".join(process.cmdline()):
                 process.kill()
+
+
+def _children(parent: psutil.Process) -> list[psutil.Process]:
+    """psutil reads every process of the machine to find them, and a sweep may have thousands."""
+    found: list[psutil.Process] = []
+    with suppress(OSError, psutil.Error):
+        if not os.path.exists("/proc/thread-self/children"):
+            return parent.children()
+        for thread in os.listdir(f"/proc/{parent.pid}/task"):
+            with suppress(OSError, psutil.Error), open(f"/proc/{parent.pid}/task/{thread}/children") as file:
+                found += map(psutil.Process, map(int, file.read().split()))
+    return found if parent.is_running() else []  # its id may have passed to another process
 
 
 def _remove_containers(scratch: Path, kinds: Collection[str], rounds: int) -> None:

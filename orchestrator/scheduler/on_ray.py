@@ -35,6 +35,7 @@ from orchestrator.units import one_line
 _RESOURCE = "sandbox:"
 _NODE_LABEL = "ray.io/node-id"
 _BARE: dict[str, Any] = {"num_cpus": 0, "num_gpus": 0, "object_store_memory": 128 << 20}
+_OWN_HEAD = Address("127.0.0.1", 0)
 _UNLIMITED = 1_000_000
 _ASK_S = 10
 _UNANSWERED = 5  # questions in a row, before the head counts as lost
@@ -65,17 +66,16 @@ def open_cluster(
                     # A driver needs a node of its own. This one offers nothing.
                     head, ip = _route(address)
                     node = _start_node(scratch, head, ip, {})
-                    ray.init(str(head), _node_ip_address=ip, **own)
                 else:
-                    resources = _resources(dict.fromkeys(sandboxes, _UNLIMITED))
-                    ray.init("local", resources=resources, include_dashboard=False, **own, **_BARE)
+                    node = _start_node(scratch, _OWN_HEAD, None, dict.fromkeys(sandboxes, _UNLIMITED))
+                ray.init(node.gcs_address, _node_ip_address=node.node_ip_address, **own)
             launch = Launch(None if address else scratch, sorted(sandboxes), sorted(libraries))
             yield (cluster := RayCluster(Shipper(scratch) if address else None, launch))
         finally:
             if not (cluster and cluster.has_lost_head):  # else this would wait for it
                 ray.shutdown()
                 if node:
-                    node.kill_all_processes(check_alive=False, allow_graceful=True)
+                    node.kill_all_processes(check_alive=False, allow_graceful=address is not None)
 
 
 def survey(scratch: Path, address: Address) -> list[Node]:
@@ -129,9 +129,13 @@ def _start_node(scratch: Path, head: Address, ip: str | None, offers: Mapping[st
     from ray._private.node import Node as Processes
     from ray._private.parameter import RayParams
 
+    class WithoutDashboard(Processes):
+        def start_api_server(self, **_: object) -> None:
+            """With the dashboard off, that process would only gather usage statistics."""
+
     logging.getLogger("ray").setLevel(logging.CRITICAL)
     role: dict[str, Any] = {"gcs_address": str(head)} if ip else {"gcs_server_port": head.port}
-    role |= {"include_log_monitor": False}
+    role |= {"include_log_monitor": False, "no_monitor": head == _OWN_HEAD}  # the autoscaler's
     settings = RayParams(
         node_ip_address=ip or head.host,
         node_name=socket.gethostname(),
@@ -141,7 +145,7 @@ def _start_node(scratch: Path, head: Address, ip: str | None, offers: Mapping[st
         **role,
         **_BARE,
     )
-    return Processes(settings, head=not ip, shutdown_at_exit=False, spawn_reaper=True)
+    return WithoutDashboard(settings, head=not ip, shutdown_at_exit=False, spawn_reaper=True)
 
 
 def _resources(offers: Mapping[str, int]) -> dict[str, float]:
@@ -240,6 +244,8 @@ class RayCluster:
         """A placement group costs no process, ends with the driver, and is demand to the autoscaler."""
         from ray import util
 
+        if not self.shipper:  # our own Ray has one node, without limits
+            return Place(self._own_id, lambda: None)
         selector = [{_NODE_LABEL: f"!in({','.join(avoided)})"}] if avoided else None
         made = self._errands.send(
             util.placement_group, [_resources({kind: 1})], bundle_label_selector=selector
