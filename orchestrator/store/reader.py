@@ -16,6 +16,7 @@ from orchestrator.store.amendments import Amendment, amended, amendment_folder
 from orchestrator.store.files import Files, Item, Result
 from orchestrator.store.folder import Folder
 from orchestrator.store.records import FORMAT, Epoch, Outcome, Record, Start
+from orchestrator.store.sharing import Sharing
 
 RECORD, JOURNAL, PENDING, INCOMING = "record.json", "journal", ".outcome.json", ".incoming"
 DRIVER_LOST = "the sweep was ended before this try finished"
@@ -28,6 +29,7 @@ class Store:
         self.files = _open(location)
         self.folder = self.files.folder
         self._records: dict[str, Record] = {}  # none ever changes, so none is read twice
+        self._sharing = Sharing()
 
     def __str__(self) -> str:
         return self.files.location
@@ -109,14 +111,16 @@ class Store:
         return self.files.is_locked()
 
     def remember(self, record: Record) -> Record:
-        self._records[record.start.path] = record
+        self._records[record.start.path] = self._sharing.apply(record)
         return record
 
     def _tries_of(self, attempt: str) -> list[Record | Start | None]:
         return [self._try(f"tries/{attempt}/{number}") for number in self._numbers(f"tries/{attempt}", "")]
 
     def _try(self, path: str) -> Record | Start | None:
-        if record := self._records.get(path) or self._load(f"{path}/{RECORD}", Record):
+        if known := self._records.get(path):
+            return known
+        if record := self._load(f"{path}/{RECORD}", Record):
             return self.remember(record)
         return self._load(f"{path}/start.json", Start)
 
