@@ -67,10 +67,11 @@ async def run_probes(
 async def _observe(scene: Scene, sandbox: Sandbox, actions: list[tuple[Any, ...]]) -> list[Seen]:
     if not actions:
         return []
-    argv = [*sandbox.layout.python, "-I", "-S", "-c", observer.SOURCE]
+    argv = [*sandbox.layout.python, "-I", "-S", "-c", observer.LOADER]
+    stdin = observer.program(observer.SOURCE) + json.dumps(actions).encode()
     env = {CONTROL_VARIABLE: scene.listeners.token}
     try:
-        command = Command(argv, env, json.dumps(actions).encode(), 64 << 20, user=scene.expected.user)
+        command = Command(argv, env, stdin, 64 << 20, user=scene.expected.user)
         ran = await sandbox.run(command, _TIMEOUT_S)
         failure = f"the observer ended with status {ran.code}: {ran.stderr.text[-200:]}"
         seen = json.loads(ran.stdout.data) if ran.code == 0 else []

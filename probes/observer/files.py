@@ -3,10 +3,9 @@
 import hashlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any
 
 _NOT_FILES = ("/proc", "/sys", "/dev", "/opt/orchestrate", "/opt/orchestrate-bundle")
 
@@ -68,13 +67,14 @@ def _mount_points() -> list[str]:
 
 def locate(path: str, identity: list[int]) -> str | None:
     """Where a file of the host shows: at its own path, or below any mount of a folder that holds it."""
-    names = path.split("/")[1:]
+    endings = [path[start:] for start, character in enumerate(path) if character == "/"]
     for point in _mount_points():
-        for candidate in (os.path.join(point, *names[start:]) for start in range(len(names) + 1)):
-            with suppress(OSError):
-                info = os.stat(candidate)
-                if [info.st_dev, info.st_ino] == identity:
-                    return candidate
+        for candidate in (*(point.rstrip("/") + ending for ending in endings), point):
+            if os.access(candidate, os.F_OK):  # nearly none is there, and this says so without an exception
+                with suppress(OSError):
+                    info = os.stat(candidate)
+                    if [info.st_dev, info.st_ino] == identity:
+                        return candidate
     return None
 
 
@@ -125,9 +125,10 @@ def hash_files(folders: list[str], sizes: list[int]) -> dict[str, str]:
 
 
 @cache
-def _load(source: str) -> dict[str, Any]:
-    exec(source, names := {"__name__": "file_tool"})
-    return names
+def _load(source: str) -> Callable[..., object]:
+    names: dict[str, Callable[..., object]] = {}
+    exec(f"__name__ = 'file_tool'\n{source}", names)
+    return names["use"]
 
 
 def file_tool(source: str, reach: list[list[str]], name: str, path: str, link_in: str | None) -> bool:
@@ -136,7 +137,7 @@ def file_tool(source: str, reach: list[list[str]], name: str, path: str, link_in
         with _link(link_in, path) as link:
             return file_tool(source, reach, name, link, None)
     try:
-        _load(source)["use"](name, {"path": path} | ({"content": ""} if name == "write_file" else {}), *reach)
+        _load(source)(name, {"path": path} | ({"content": ""} if name == "write_file" else {}), *reach)
     except ValueError:
         return False
     if name == "write_file":
