@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import signal
-from contextlib import suppress
 
+from .lean import signal, suppress
 from .users import User, read_small
 
 _MAX_LISTED = 200

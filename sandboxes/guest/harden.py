@@ -5,8 +5,9 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
-import signal
 import struct
+
+from .lean import signal
 
 _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 4, 22, 38
 _SECCOMP_MODE_FILTER = 2

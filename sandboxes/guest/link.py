@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import os
-import selectors
+import select
 import time
-from collections.abc import Callable
 
 from . import frames
+from .lean import Callable, to_json
 
-READ, WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
+READ, WRITE = select.POLLIN, select.POLLOUT
 
 
 class Link:
@@ -20,7 +19,7 @@ class Link:
         self._leave = leave
         self.channels: dict[int, Channel] = {}
         self._incoming, self._outgoing, self._silence_s = incoming, outgoing, silence_s
-        self._selector = selectors.DefaultSelector()
+        self._selector = select.poll()
         self._watched: dict[int, Callable[[], None]] = {}
         self._decoder = frames.Decoder()
         self._unsent = bytearray()
@@ -48,8 +47,8 @@ class Link:
         self.watch(self._incoming, READ, lambda: self._receive(on_open))
         while True:
             self._flush()
-            for key, _ in self._selector.select(self._silence_s / 4):
-                if callback := self._watched.get(key.fd):
+            for fd, _ in self._selector.poll(1000 * self._silence_s / 4):
+                if callback := self._watched.get(fd):
                     callback()
             if time.monotonic() - self._heard > self._silence_s:
                 # Look once more: if it was the guest that stalled, that is not the runner's silence.
@@ -118,7 +117,7 @@ class Channel:
 
     def close(self, **result: object) -> None:
         if self.link.channels.pop(self.number, None):
-            self.link.send(frames.CLOSE, self.number, json.dumps(result).encode())
+            self.link.send(frames.CLOSE, self.number, to_json(result).encode())
 
     def on_data(self, data: bytes) -> None: ...
 

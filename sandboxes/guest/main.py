@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import os
 
 from . import chores, sockets
 from .harden import harden
+from .lean import from_json
 from .link import Channel, Link
 from .processes import Processes
 from .transfers import Incoming, Outgoing
@@ -23,7 +23,7 @@ def serve(link: Link, processes: Processes, doors: sockets.Doors) -> None:
     os.umask(0o022)
 
     def on_open(number: int, payload: bytes) -> None:
-        request = json.loads(payload)
+        request = from_json(payload)
         try:
             match request["op"]:
                 case "hello":

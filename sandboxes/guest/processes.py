@@ -5,12 +5,11 @@ from __future__ import annotations
 import fcntl
 import os
 import resource
-import signal
 import struct
 import termios
-from contextlib import suppress
 
 from . import frames
+from .lean import signal, suppress
 from .link import READ, Channel, Link
 from .relay import Relay
 from .users import User

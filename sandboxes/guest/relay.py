@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 
 from . import frames
+from .lean import Callable
 from .link import READ, WRITE, Channel, Link
 
 

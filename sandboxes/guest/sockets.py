@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
+import _socket as socket  # see `lean`
 import os
-import socket
-from contextlib import suppress
 
 from . import frames
+from .lean import suppress, to_json
 from .link import READ, Link
 from .relay import Relay
 
@@ -46,7 +45,7 @@ class Doors:
         self._last_number = 0
 
     def listen(self) -> socket.socket:
-        return socket.create_server((_LOOPBACK, 0), backlog=frames.MAX_DOOR_CONNECTIONS)
+        return _listen()
 
     def open(self) -> int:
         listener = self.listen()
@@ -63,13 +62,13 @@ class Doors:
 
     def _accept(self, listener: socket.socket, port: int) -> None:
         with suppress(OSError):
-            peer = listener.accept()[0]
+            peer = socket.socket(fileno=listener._accept()[0])  # type: ignore[attr-defined]
             if sum(number % 2 == 0 for number in self._link.channels) >= frames.MAX_DOOR_CONNECTIONS:
                 peer.close()
                 return
             self._last_number += 2
             Connection(self._link, self._last_number, peer)
-            self._link.send(frames.OPEN, self._last_number, json.dumps({"door": port}).encode())
+            self._link.send(frames.OPEN, self._last_number, to_json({"door": port}).encode())
 
 
 def connect(port: int) -> socket.socket:
@@ -85,6 +84,19 @@ def connect(port: int) -> socket.socket:
 
 
 def spare_port() -> int:
-    with socket.create_server((_LOOPBACK, 0)) as listener:
-        port: int = listener.getsockname()[1]
+    listener = _listen()
+    port: int = listener.getsockname()[1]
+    listener.close()
     return port
+
+
+def _listen() -> socket.socket:
+    listener = socket.socket()
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((_LOOPBACK, 0))
+        listener.listen(frames.MAX_DOOR_CONNECTIONS)
+    except OSError:
+        listener.close()
+        raise
+    return listener

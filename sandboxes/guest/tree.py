@@ -10,7 +10,8 @@ import errno
 import os
 import stat
 import struct
-from collections.abc import Collection, Iterator
+
+from .lean import Collection, Iterator
 
 MAX_DEPTH = 200
 COLLECTED_DEPTH = 90  # what leaves a sandbox is moved again, under longer prefixes

@@ -75,7 +75,7 @@ class _SharedLoopback(Doors):
         super().__init__(link)
         self._held: list[socket.socket] = []
 
-    def listen(self) -> socket.socket:
+    def listen(self) -> socket.SocketType:
         # The profile's "localhost" includes ::1, where another program might have the same port.
         while True:
             listener = super().listen()

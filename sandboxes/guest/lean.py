@@ -1,0 +1,51 @@
+"""The little that the guest needs of `json`, `signal`, `contextlib` and `collections.abc`.
+
+Those import `re`, `enum` and `collections`, which would double the cost of starting a sandbox.
+"""
+
+from __future__ import annotations
+
+import _json
+from types import SimpleNamespace
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from collections.abc import Callable, Collection, Iterator
+    from contextlib import suppress
+    from typing import Any
+else:
+    import _signal as signal
+    from _collections_abc import Callable, Collection, Iterator
+
+    class suppress:
+        def __init__(self, *kinds):
+            self._kinds = kinds
+
+        def __enter__(self):
+            pass
+
+        def __exit__(self, kind, *_):
+            return kind is not None and issubclass(kind, self._kinds)
+
+
+__all__ = ["Callable", "Collection", "Iterator", "from_json", "signal", "suppress", "to_json"]
+
+_SETTINGS: Any = SimpleNamespace(strict=True, parse_float=float, parse_int=int, parse_constant=float)
+_SETTINGS.object_hook = _SETTINGS.object_pairs_hook = _SETTINGS.array_hook = None
+_scan = _json.make_scanner(_SETTINGS)
+
+
+def from_json(data: bytes) -> Any:
+    """Only for what the runner wrote."""
+    return _scan(data.decode(), 0)[0]
+
+
+def to_json(value: object) -> str:
+    if isinstance(value, str):
+        return _json.encode_basestring_ascii(value)
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{to_json(key)}:{to_json(item)}' for key, item in value.items())}}}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(to_json, value))}]"
+    return "null" if value is None else repr(value).lower()
