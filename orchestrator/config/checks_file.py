@@ -9,7 +9,9 @@ from pydantic import AfterValidator, Field
 
 from orchestrator.config.probe_sections import Sentence
 from orchestrator.config.source import Source, suggest
+from orchestrator.config.text import read_text
 from orchestrator.config.values import InnerPath, Section, Text, Word
+from orchestrator.errors import BadInput
 from orchestrator.grading.rubric import CheckSpec, Reference, Rubric
 
 NAME = "checks.toml"
@@ -94,9 +96,7 @@ def _reference(each: ReferenceSection, checks: dict[str, CheckSpec], source: Sou
         for path in checks[name].reads:
             place = source.path.parent / each.folder / path.lstrip("/")
             try:
-                texts[path] = place.read_text(encoding="utf-8-sig")
-            except (OSError, ValueError):
-                raise source.error(
-                    ("references", index, "folder"), f"{place} must be a UTF-8 text file"
-                ) from None
+                texts[path] = read_text(place)
+            except BadInput as error:
+                raise source.error(("references", index, "folder"), str(error)) from None
     return Reference(texts, dict(each.passes))

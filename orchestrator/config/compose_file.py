@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, model_validator
 
-from orchestrator.config.values import SizeBytes, User, text_stands_for
+from orchestrator.config.values import NUMBER, SizeBytes, User, text_stands_for
 
 # With no effect on a sealed try.
 _WITHOUT_EFFECT = """labels logging init tty stdin_open platform pull_policy stop_signal stop_grace_period
@@ -18,7 +18,7 @@ _UNITS_S = {"us": 1e-6, "ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def _seconds(value: object) -> float:
-    parts = re.findall(r"(\d+\.?\d*)(us|ms|s|m|h)", str(value))
+    parts = re.findall(rf"({NUMBER})(us|ms|s|m|h)", str(value))
     if "".join(map("".join, parts)) != value and value not in (0, "0"):
         raise ValueError(f"{value!r} is not a duration, such as 2s or 1m30s")
     return sum(float(amount) * _UNITS_S[unit] for amount, unit in parts)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dotenv import dotenv_values
+from dotenv.parser import parse_stream
 
 from orchestrator.attempt.spec import MAIN, ContainerSpec, GroupSpec
 from orchestrator.config.compose_file import (
@@ -20,10 +20,12 @@ from orchestrator.config.compose_file import (
     MountSection,
     ServiceSection,
 )
+from orchestrator.config.documents import MAX_CHARACTERS
 from orchestrator.config.references import References
-from orchestrator.config.snapshot import Snapshots, fingerprint
-from orchestrator.config.source import Key, Source, read_text, suggest
+from orchestrator.config.snapshot import Snapshots, fingerprint, real
+from orchestrator.config.source import Key, Source, suggest
 from orchestrator.config.task_file import EnvironmentSection
+from orchestrator.config.text import read_text
 from orchestrator.errors import BadInput
 from sandboxes.backend import SandboxSpec
 from sandboxes.containers import ROOTS_CAPABILITIES, Build, Container, Healthcheck, Image, Volume
@@ -32,6 +34,7 @@ COMPOSE_FILE = "docker-compose.yaml"
 _IMAGES_STORAGE_BYTES = 10 << 30
 _MAX_PROCESSES = 4096
 _HOST_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,62}", re.ASCII)
+_NAMED = re.compile(r"\$\{?(\w+)")
 # Harbor provides these to Compose files, and older tasks spell out its own settings with them.
 _LOG_MOUNTS = {
     f"{side}_{name.upper()}_{suffix}": f"/logs/{name}"
@@ -89,6 +92,7 @@ class GroupReader:
         }
         self._known |= _read_pairs(folder / ".env") if (folder / ".env").is_file() else {}
         self._known |= env
+        self._filled_characters = 0
         self._source = Source(folder / COMPOSE_FILE) if (folder / COMPOSE_FILE).exists() else None
         self._compose = self._source.parse(ComposeFile, self._interpolate) if self._source else ComposeFile()
         listed = {name: each for name, each in self._compose.services.items() if not each.profiles}
@@ -115,7 +119,11 @@ class GroupReader:
 
     def _interpolate(self, text: str, key: Key) -> str:
         assert self._source is not None
-        return self._allowances.references.in_text(text, self._known, self._source, key, "environment" in key)
+        self._filled_characters += sum(len(self._known.get(name, "")) for name in _NAMED.findall(text))
+        if self._filled_characters > MAX_CHARACTERS:
+            raise self._source.error(key, f"variables add more than {MAX_CHARACTERS >> 20} MB to the file")
+        may_defer = key[2:3] == ("environment",)
+        return self._allowances.references.in_text(text, self._known, self._source, key, may_defer)
 
     def _error(self, message: str, name: str, *key: str | int) -> BadInput:
         if self._source is None:
@@ -205,7 +213,7 @@ class GroupReader:
         )
 
     def _inside(self, path: str, name: str, *key: str | int, must_exist: bool = True) -> Path:
-        place = (self._folder / path).resolve()
+        place = real(self._folder / path)
         if path.startswith("~") or not place.is_relative_to(self._folder.parent.resolve()):
             raise self._error(
                 f"{path} lies outside the task, and no path of the host is used. Remove it", name, *key
@@ -312,6 +320,13 @@ def _healthcheck(written: HealthSection | None) -> Healthcheck | None:
 
 
 def _read_pairs(path: Path) -> dict[str, str]:
-    # Without interpolation, which would read our own environment.
-    pairs = dotenv_values(stream=io.StringIO(read_text(path).replace("\0", "")), interpolate=False)
-    return {name: value for name, value in pairs.items() if value is not None}
+    # Not `dotenv_values`, which reads our own environment, and skips a line that it cannot parse.
+    pairs = {}
+    for each in parse_stream(io.StringIO(read_text(path))):
+        if each.error:
+            written = each.original.string
+            line = each.original.line + written.removesuffix(written.lstrip()).count("\n")
+            raise BadInput(f"{path}:{line}: is not NAME=value. Close its quotes, or start a comment with `#`")
+        if each.key is not None and each.value is not None:
+            pairs[each.key] = each.value
+    return pairs

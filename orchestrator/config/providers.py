@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import ssl
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
@@ -98,6 +99,8 @@ class Providers:
         if section.api == "anthropic" and base_url.rstrip("/").endswith("/v1"):
             raise error("base_url", "must not end in /v1, which Anthropic's API adds itself. Remove that")
         ca_file = (self._source.path.parent / section.ca_file).absolute() if section.ca_file else None
+        if ca_file and os.path.exists(ca_file) and not ca_file.is_file():
+            raise error("ca_file", f"{ca_file} is not a file")
         try:
             if ca_file:
                 ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(ca_file)

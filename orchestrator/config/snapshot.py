@@ -11,12 +11,23 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.config.text import for_bash
 from orchestrator.errors import BadInput
 from orchestrator.units import is_plain
 from sandboxes.guest.tree import COLLECTED_DEPTH, stays_inside
 
 # Left by file managers and by Python, and no part of a task: they must not change its identity.
-_CLUTTER = (".DS_Store", "Thumbs.db", "__pycache__")
+_CLUTTER = (".DS_Store", "__MACOSX", "Icon\r", "Thumbs.db", "desktop.ini", "__pycache__")
+
+
+def is_clutter(name: str) -> bool:
+    # macOS keeps a file's attributes in ._NAME on a foreign disk, and in archives.
+    return name in _CLUTTER or name.startswith("._")
+
+
+def real(path: Path) -> Path:
+    """`Path.resolve` raises RuntimeError on a loop of links."""
+    return Path(os.path.realpath(path))
 
 
 def fingerprint(value: object) -> str:
@@ -46,7 +57,7 @@ class Snapshots:
         if key not in self.taken:
             snapshot = Snapshot(origin, self._folder / str(len(self.taken)), is_verbatim)
             try:
-                _copy(snapshot, "", {path.resolve() for path in leave_out})
+                _copy(snapshot, "", {real(path) for path in leave_out})
             except OSError as error:
                 raise BadInput(f"{error.filename or origin}: cannot be copied: {error.strerror}") from None
             self.taken[key] = snapshot
@@ -71,10 +82,12 @@ def _copy(snapshot: Snapshot, prefix: str, leave_out: set[Path]) -> None:
     for name in sorted(os.listdir(real_folder)):
         path = prefix + name
         source, copy = snapshot.origin / path, snapshot.folder / path
-        if name in _CLUTTER or real_folder / name in leave_out:
+        if is_clutter(name) or real_folder / name in leave_out:
             continue
-        if not is_plain(name) or path.count("/") >= COLLECTED_DEPTH:
-            raise BadInput(f"{str(source)!r}: its name is unprintable, or too deep in folders. Rename it")
+        if not is_plain(name):
+            raise BadInput(f"{str(source)!r}: its name is unprintable. Rename it")
+        if path.count("/") >= COLLECTED_DEPTH:
+            raise BadInput(f"{source}: is more than {COLLECTED_DEPTH} folders deep. Move it up")
         mode = source.lstat().st_mode
         if stat.S_ISLNK(mode):
             snapshot.others[path] = target = os.readlink(source)
@@ -93,8 +106,7 @@ def _copy(snapshot: Snapshot, prefix: str, leave_out: set[Path]) -> None:
 def _copy_file(snapshot: Snapshot, source: Path, path: str) -> None:
     copy, mode = snapshot.folder / path, source.stat().st_mode
     if source.suffix == ".sh" and not snapshot.is_verbatim:
-        # bash takes a Windows line end as part of the last word.
-        copy.write_bytes(source.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"))
+        copy.write_bytes(for_bash(source.read_bytes()))
     else:
         shutil.copyfile(source, copy)
     copy.chmod(stat.S_IMODE(mode) if snapshot.is_verbatim else 0o755 if mode & stat.S_IXUSR else 0o644)

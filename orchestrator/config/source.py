@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import difflib
 import re
-import tomllib
 import typing
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
-from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
+from orchestrator.config.documents import Unfit, load_toml, load_yaml
+from orchestrator.config.text import read_text
 from orchestrator.errors import BadInput
 from orchestrator.units import one_line
 
@@ -24,7 +25,6 @@ Key = tuple[str | int, ...]
 Schema = TypeVar("Schema", bound=BaseModel)
 
 _MAX_ERRORS = 10
-_MAX_DEPTH = 8
 _EXPECTED = {
     "string_type": "must be text. Put it in quotes",
     "int_type": "must be a whole number, without quotes",
@@ -38,21 +38,11 @@ _EXPECTED = {
 }
 
 
-def read_text(path: Path) -> str:
-    try:
-        if path.exists() and not path.is_file():
-            raise BadInput(f"{path}: is not a file")
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise BadInput(f"{path}:{line}: is not UTF-8 text. Save it as UTF-8") from None
-
-
 def suggest(word: str, known: Iterable[str]) -> str:
     choices = list(known)
     if close := difflib.get_close_matches(word.lower(), choices, 1):
+        if unicodedata.normalize("NFC", word) == unicodedata.normalize("NFC", close[0]) and word != close[0]:
+            return f"`{close[0]}` looks the same, but its accents are encoded otherwise. Copy it from here"
         return f"Did you mean `{close[0]}`?"
     return f"Use one of: {', '.join(choices)}" if choices else "None is defined"
 
@@ -62,7 +52,11 @@ class Source:
         self.path, self._text = path, read_text(path)
         self._is_toml = path.suffix == ".toml"
         try:
-            self._data = tomllib.loads(self._text) if self._is_toml else _yaml().load(self._text)
+            self._data, self._root = (load_toml(self._text), None) if self._is_toml else load_yaml(self._text)
+        except Unfit as error:
+            raise BadInput(
+                f"{path}{f':{error.line}' if error.line else ''}: {one_line(str(error))}"
+            ) from None
         except MarkedYAMLError as error:
             raise BadInput(self._describe_syntax(error)) from None
         except Exception as error:  # an odd tag or date raises whatever its conversion does
@@ -79,12 +73,14 @@ class Source:
         except ValidationError as error:
             # An unknown key first: it is often a required one, misspelt.
             details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
-            lines = [str(self.error(detail["loc"], _explain(detail, schema))) for detail in details]
-            raise BadInput("\n".join(lines[:_MAX_ERRORS])) from None
+            lines = [
+                str(self.error(detail["loc"], _explain(detail, schema))) for detail in details[:_MAX_ERRORS]
+            ]
+            raise BadInput("\n".join(lines)) from None
 
     def error(self, key: Key, message: str) -> BadInput:
         key = tuple(part for part in key if part != "[key]")
-        line = self._toml_line(key) if self._is_toml else _yaml_line(_yaml().compose(self._text), key)
+        line = self._toml_line(key) if self._is_toml else _yaml_line(self._root, key)
         name = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")
         return BadInput(f"{self.path}:{line}: " + one_line(f"{name or 'the file'}: {message}", 1000))
 
@@ -104,6 +100,8 @@ class Source:
     def _pasting_hint(self) -> str | None:
         if self._text.lstrip().startswith("```"):
             return "Remove the Markdown fence"
+        if self._text.startswith("{\\rtf"):
+            return "It is rich text. Save it as plain text"
         if "\xa0" in self._text:
             line = self._text.partition("\xa0")[0].count("\n") + 1
             return f"Line {line} has a no-break space; retype it as a plain one"
@@ -115,17 +113,11 @@ class Source:
 
 
 def _rewritten(value: Any, rewrite: Callable[[str, Key], str], key: Key) -> Any:
-    if len(key) > _MAX_DEPTH:  # an anchor can hold itself
-        return None
     if isinstance(value, dict):
         return {name: _rewritten(item, rewrite, (*key, name)) for name, item in value.items()}
     if isinstance(value, list):
         return [_rewritten(item, rewrite, (*key, index)) for index, item in enumerate(value)]
     return rewrite(value.replace("\0", ""), key) if isinstance(value, str) else value
-
-
-def _yaml() -> YAML:
-    return YAML(typ="safe", pure=True)
 
 
 def _yaml_line(node: Node | None, key: Key) -> int:
@@ -148,7 +140,7 @@ def _toml_keys(text: str) -> Iterator[tuple[Key, int]]:
     table: Key = ()
     counts: dict[Key, int] = {}
     for number, line in enumerate(text.split("\n"), 1):
-        if match := re.match(r"\s*(\[{0,2})\s*([\w.\"' -]+?)\s*[\]=]", line):
+        if match := re.match(r"\s*+(\[{0,2})\s*+([\w.\"' -]++)\s*+[\]=]", line):
             parts = tuple(part.strip("\"' ") for part in match[2].split("."))
             if match[1] == "[[":
                 counts[parts] = counts.get(parts, -1) + 1

@@ -15,10 +15,11 @@ from orchestrator.config.checks_file import read_rubric
 from orchestrator.config.groups import Allowances
 from orchestrator.config.harbor import HarborSettings
 from orchestrator.config.network import Asked
-from orchestrator.config.snapshot import Snapshot, Snapshots, fingerprint
-from orchestrator.config.source import Source, read_text
+from orchestrator.config.snapshot import Snapshot, Snapshots, fingerprint, is_clutter, real
+from orchestrator.config.source import Source, suggest
 from orchestrator.config.sweep_file import STANDARD_SETUP, GrantSection
 from orchestrator.config.task_file import SetupSection, TaskFile
+from orchestrator.config.text import MAX_PROSE_BYTES, for_bash, read_text, refuse_utf16
 from orchestrator.config.values import CapsSection
 from orchestrator.config.visibility import with_visibility
 from orchestrator.errors import BadInput
@@ -30,7 +31,8 @@ from sandboxes.backend import SandboxSpec
 _OURS = ("metadata", "orchestrate")
 _ALWAYS_PRIVATE = ("tests", "solution", "setups", "task.toml", "rehearsal.yaml")
 _SCRIPT = re.compile(r"tests/test\.sh|solution/solve\.\w+")
-_CANARY_COMMENT = re.compile(r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n\s*)+", re.IGNORECASE)
+_RUN_BY_BASH = ("tests/test.sh", "tests/replay.sh", "solution/solve.sh", "solution/naive.sh")
+_CANARY_COMMENT = re.compile(r"\A(?:[ \t]*+(?=.*canary)(?:<!--.*-->[ \t]*+|#.*+)\n\s*+)+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,14 @@ def find_task_folders(folder: Path) -> list[Path]:
 def setups_of(folder: Path, file: TaskFile) -> set[str]:
     return {
         STANDARD_SETUP,
-        *(path.stem for path in folder.glob("setups/*.md")),
+        *(path.stem for path in folder.glob("setups/*.md") if not is_clutter(path.name)),
         *file.metadata.orchestrate.setups,
     }
+
+
+def _start_of(script: Path) -> bytes:
+    with script.open("rb") as file:
+        return file.read(4096)
 
 
 class Task:
@@ -75,9 +82,11 @@ class Task:
         self.name = self.file.task.name or folder.resolve().name
         if not is_plain(self.name):
             raise BadInput(f"{str(folder)!r}: its name is unprintable. Rename it")
-        self.instruction = _CANARY_COMMENT.sub("", read_text(folder / "instruction.md"))
+        self.instruction = _CANARY_COMMENT.sub("", read_text(folder / "instruction.md", MAX_PROSE_BYTES))
         if not self.instruction.strip():
             raise BadInput(f"{folder / 'instruction.md'}: is empty. Write the agent's prompt in it")
+        for path in (folder / name for name in _RUN_BY_BASH if (folder / name).is_file()):
+            refuse_utf16(path, _start_of(path))
         script = folder / "rehearsal.yaml"
         self.rehearsal = Source(script).parse(RehearsalFile) if script.exists() else RehearsalFile()
         self.rubric = read_rubric(folder / "tests")
@@ -107,6 +116,9 @@ class _Setup:
             raise BadInput(
                 f"{self._folder / 'tests/test.sh'}: is missing. Add the script that grades the task"
             )
+        script = self._folder / "tests/test.sh"
+        if not spec.tests.folder and (self._folder / "tests/Dockerfile").exists() and script.is_file():
+            self._refuse_windows_script(script)
         if spec.has_replay and spec.is_grader_shared:
             fix = 'Set environment_mode = "separate" under [verifier]'
             raise BadInput(
@@ -123,11 +135,19 @@ class _Setup:
             self._hash([*grading, spec.artifacts, spec.collect_steps]),
         )
 
+    def _refuse_windows_script(self, script: Path) -> None:
+        """A build's files stay as they are, so this one cannot be mended in the copy."""
+        if (start := _start_of(script)) != for_bash(start):
+            why = "has Windows line ends or a byte-order mark, and goes into the grader's image as it is"
+            raise BadInput(f"{script}: {why}. Save it with Unix line ends and no mark")
+
     def _spec(self) -> TaskSpec:
         task, folder, settings, harbor = self._task, self._folder, self._settings, self._harbor
         addition = folder / "setups" / f"{self._name}.md"
         prompt = (
-            f"{task.instruction.rstrip()}\n\n{read_text(addition)}" if addition.exists() else task.instruction
+            f"{task.instruction.rstrip()}\n\n{read_text(addition, MAX_PROSE_BYTES)}"
+            if addition.exists()
+            else task.instruction
         )
         if day := settings.date:
             stated = (
@@ -209,22 +229,23 @@ class _Setup:
     def _existing(self, path: str, *key: str | int, is_folder: bool = False) -> Path:
         place = self._folder / path
         if not (place.is_dir() if is_folder else place.exists()):
-            raise self._error(
-                f"there is no {'folder ' if is_folder else ''}{place}. Check the spelling", *key
-            )
+            near = sorted(each.name for each in place.parent.glob("*") if not is_clutter(each.name))
+            fix = suggest(place.name, near[:30]) if near and not place.exists() else "Check the spelling"
+            raise self._error(f"there is no {'folder ' if is_folder else ''}{place}. {fix}", *key)
         if not place.resolve().is_relative_to(self._folder.resolve()):
             raise self._error(f"{place} is a link out of the task. Put a copy in its place", *key)
         return place
 
     def _workspace(self, private: list[Path]) -> Snapshot | None:
         if self._settings.workspace is None:
-            if not self._harbor.has_image and any(self._folder.glob("environment/*")):
+            files = [path for path in self._folder.glob("environment/*") if not is_clutter(path.name)]
+            if files and not self._harbor.has_image:
                 fix = 'Name the folder to copy into the sandbox, as in workspace = "environment/workspace"'
                 raise self._error(f"is missing, and the task has no Dockerfile or image. {fix}", "workspace")
             return None
         workspace = self._existing(self._settings.workspace, "workspace", is_folder=True)
         for path in private:
-            if workspace.resolve().is_relative_to(path.resolve()):
+            if workspace.resolve().is_relative_to(real(path)):
                 raise self._error(f"lies in {path}, which is private. Move it", "workspace")
         return self._snapshots.take(workspace, private)
 
@@ -278,6 +299,8 @@ class _Setup:
             if (given is not None and facts[1] not in given) or _SCRIPT.fullmatch(name)
         }
         for path in (path for root in private for path in (root, *root.rglob("*")) if path.is_file()):
+            if any(map(is_clutter, path.relative_to(self._folder).parts)):
+                continue
             with path.open("rb") as file:
                 facts = (path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
             found[str(path.relative_to(self._folder))] = facts

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import posixpath
 import re
+import unicodedata
+from collections import Counter
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Literal
 
@@ -12,8 +14,10 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from orchestrator.egress.rules import check_host
 from orchestrator.units import is_plain
 
-_DURATION = re.compile(r"(?:(\d+\.?\d*)h)? ?(?:(\d+\.?\d*)m)? ?(?:(\d+\.?\d*)s)?", re.ASCII)
+NUMBER = r"\d{1,20}+(?:\.\d{0,20}+)?"  # bounded, or a long run of digits would take minutes to refuse
+_DURATION = re.compile(rf"(?:({NUMBER})h)? ?(?:({NUMBER})m)? ?(?:({NUMBER})s)?", re.ASCII)
 _LARGEST = 10**9
+_LONGEST_PATH_BYTES = 255  # so that no name in it is too long for a file system
 
 
 class Section(BaseModel):
@@ -53,7 +57,9 @@ def _name(value: str) -> str:
 
 
 def _word(value: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,63}", value):
+    if not re.fullmatch(
+        r"\w[\w.-]{0,63}", unicodedata.normalize("NFC", value)
+    ):  # a Mac may split accents off
         raise ValueError(f"{value!r} must be up to 64 letters, digits, `-`, `_` and `.`")
     return value
 
@@ -75,11 +81,13 @@ def _inner_path(value: str) -> str:
     path = posixpath.normpath(_text(value))
     if not value or path.startswith("/") or path.split("/")[0] == "..":
         raise ValueError(f"{value!r} must be a relative path that stays inside its folder")
+    if len(path.encode()) > _LONGEST_PATH_BYTES:
+        raise ValueError(f"must be a path of at most {_LONGEST_PATH_BYTES} bytes")
     return path
 
 
 def _size_bytes(value: object) -> int:
-    match = re.fullmatch(r"(\d+\.?\d*) ?([kmgt]?)i?b?", str(value).lower())
+    match = re.fullmatch(rf"({NUMBER}) ?([kmgt]?)i?b?", str(value).lower())
     if (
         match is None
         or not 1 << 20 <= (size := float(match[1]) * 1024 ** " kmgt".index(match[2] or " ")) < 1 << 50
@@ -95,8 +103,8 @@ def _user(value: object) -> str:
 
 
 def unique(values: list[str]) -> list[str]:
-    for value in values:
-        if values.count(value) > 1:
+    for value, count in Counter(values).items():
+        if count > 1:
             raise ValueError(f"{value} is listed twice")
     return values
 

@@ -1,0 +1,44 @@
+"""Reads the text files that users write, however their editor saved them."""
+
+from __future__ import annotations
+
+import codecs
+from pathlib import Path
+
+from orchestrator.errors import BadInput
+
+MAX_SETTINGS_BYTES = 1 << 20
+MAX_PROSE_BYTES = 8 << 20
+
+
+def read_text(path: Path, max_bytes: int = MAX_SETTINGS_BYTES) -> str:
+    """Without a byte-order mark, and with Unix line ends."""
+    try:
+        if path.exists() and not path.is_file():
+            raise BadInput(f"{path}: is not a file")
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+    if len(data) > max_bytes:
+        raise BadInput(f"{path}: is over {max_bytes >> 20} MB. Keep data in files of its own")
+    refuse_utf16(path, data)
+    data = data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    try:
+        # A NUL is valid UTF-8, but only ever a sign of another encoding or of a binary file.
+        return data.replace(b"\0", b"\xff").decode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        what = "is not UTF-8 text" if data[error.start] else "holds a NUL, so it is not UTF-8 text"
+        raise BadInput(f"{path}:{line}: {what}. Save it as UTF-8") from None
+
+
+def refuse_utf16(path: Path, start: bytes) -> None:
+    """Windows PowerShell's `>` and Notepad's "Unicode" both write it."""
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or start[:4].count(0) == 2:
+        raise BadInput(f"{path}:1: is UTF-16 text. Save it as UTF-8")
+
+
+def for_bash(script: bytes) -> bytes:
+    """bash takes a byte-order mark as part of the first word, and a Windows line end as part of the last."""
+    return script.removeprefix(codecs.BOM_UTF8).replace(b"\r\n" if b"\n" in script else b"\r", b"\n")
