@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 import math
 from pathlib import Path
@@ -26,8 +27,11 @@ def read_rewards(folder: Path) -> dict[str, float]:
 
 def read_small(path: Path) -> str:
     if not path.is_file() or path.stat().st_size > _MAX_BYTES:
-        raise GraderFailed(f"its {path.name} is not a small file")
-    if not (text := path.read_text(encoding="utf-8-sig", errors="replace").strip()):
+        raise GraderFailed(f"its {path.name} is not a file of at most {_MAX_BYTES >> 20} MB")
+    data = path.read_bytes()
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise GraderFailed(f"its {path.name} is UTF-16 text, not UTF-8")
+    if not (text := data.decode("utf-8-sig", errors="replace").strip()):
         raise GraderFailed(f"its {path.name} is empty")
     return text
 
@@ -35,9 +39,8 @@ def read_small(path: Path) -> str:
 def contradicts_text(folder: Path, rewards: dict[str, float]) -> bool:
     """Whether a reward.txt, over which reward.json has won, says something else."""
     try:
-        with (folder / "reward.txt").open() as file:
-            written = _from_text(file.read(_MAX_BYTES))
-    except (OSError, ValueError, GraderFailed):
+        written = _from_text(read_small(folder / "reward.txt"))
+    except (OSError, GraderFailed):
         return False
     return written not in ([rewards["reward"]] if "reward" in rewards else rewards.values())
 

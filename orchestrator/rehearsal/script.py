@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import re
+import subprocess
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Self
@@ -11,6 +13,14 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from orchestrator.config.values import Section
+
+_MAX_SEARCH_S = 2  # of CPU time, for all the patterns and documents of one reading
+_SEARCH = f"""
+import json, re, signal, sys
+signal.setitimer(signal.ITIMER_PROF, {_MAX_SEARCH_S})
+rules, texts = json.load(sys.stdin)
+print(json.dumps({{key: [n for n in rules if re.search(rules[n], text)] for key, text in texts.items()}}))
+"""
 
 
 class Step(Section):
@@ -36,7 +46,7 @@ class Play(Section):
 def _pattern(value: str) -> str:
     try:
         return re.compile(value).pattern
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"is not a regular expression: {error}") from None
 
 
@@ -75,13 +85,13 @@ class Prompter:
             (each.yes_if for each in self.readers if each.models is None or model in each.models), {}
         )
         asked = json.loads(batch)
+        texts = {key: "\n".join(files.values()) for key, files in asked["documents"].items()}
+        matched = _matching_rules({name: rules[name] for name in asked["questions"] if name in rules}, texts)
+        if matched is None:
+            return Step(say=f"Simulated: the patterns of `yes_if` took over {_MAX_SEARCH_S} seconds.")
 
-        def answer(name: str, files: dict[str, str]) -> dict[str, str]:
-            found = (
-                re.search(rules[name], "\n".join(files.values()))
-                if name in rules
-                else self.expected.get(name)
-            )
+        def answer(name: str, key: str) -> dict[str, str]:
+            found = name in matched[key] if name in rules else self.expected.get(name)
             why = (
                 f"it {'matches' if found else 'does not match'} {rules[name]}"
                 if name in rules
@@ -89,9 +99,13 @@ class Prompter:
             )
             return {"why": f"Simulated: {why}", "answer": "yes" if found else "no"}
 
-        documents = asked["documents"].items()
-        return Step(
-            say=json.dumps(
-                {key: {n: answer(n, files) for n in asked["questions"]} for key, files in documents}
-            )
-        )
+        return Step(say=json.dumps({key: {n: answer(n, key) for n in asked["questions"]} for key in texts}))
+
+
+def _matching_rules(rules: dict[str, str], texts: dict[str, str]) -> dict[str, list[str]] | None:
+    """In a process of its own, since a pattern that backtracks for hours cannot be stopped in ours."""
+    if not rules:
+        return {}
+    argv = [sys.executable, "-I", "-S", "-c", _SEARCH]
+    ran = subprocess.run(argv, input=json.dumps([rules, texts]).encode(), capture_output=True)
+    return None if ran.returncode else dict(json.loads(ran.stdout))
