@@ -12,6 +12,8 @@ from typing import Any, Protocol
 from sandboxes.errors import GuestLost, RequestFailed
 from sandboxes.guest import frames
 
+_MAX_UNSENT_BYTES = 256 << 20  # far above what the windows of all channels allow
+
 
 class Readable(Protocol):
     async def read(self, size_bytes: int, /) -> bytes: ...
@@ -156,6 +158,9 @@ class Stream:
         if kind == frames.OPEN:
             if number % 2 or number in self.channels:
                 raise frames.FrameError("a channel number that is not the guest's to use")
+            # Each one that is turned away is answered, and no window holds those answers back.
+            if self._writer.transport.get_write_buffer_size() > _MAX_UNSENT_BYTES:
+                raise frames.FrameError("it opens channels and reads nothing")
             channel = self.channels[number] = Channel(self, number)
             self._on_door(_json_object(payload).get("door"), channel)
         elif known := self.channels.get(number):

@@ -19,7 +19,7 @@ CHUNK_BYTES = 1 << 18
 
 _FILE, _FOLDER, _LINK, _SPECIAL, _UNREAD, _END = range(1, 7)
 _ENTRY = struct.Struct("!BHHQq")  # kind, mode, path bytes, content bytes, mtime in seconds
-_MAX_NOTE_BYTES = 4096
+_MAX_NOTE_BYTES = 8192  # the longest target of a link, and the `../` that makes it relative
 _NO_FOLLOW = os.O_NOFOLLOW | os.O_CLOEXEC
 
 
