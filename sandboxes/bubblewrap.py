@@ -82,7 +82,11 @@ class Bubblewrap(Backend):
         if (key := (spec.workspace, spec.writable)) not in self._copies:
             parent = Path(tempfile.mkdtemp(dir=self._scratch, prefix="workspace-"))
             self._copies[key] = asyncio.create_task(asyncio.to_thread(_stage, spec, parent))
-        return await asyncio.shield(self._copies[key])
+        try:
+            return await asyncio.shield(self._copies[key])
+        except OSError as error:  # a full disk, for one, which the next sandbox may not meet
+            self._copies.pop(key, None)
+            raise SandboxError(f"the workspace could not be copied: {str(error)[:300]}") from None
 
     def isolation(self) -> list[str]:
         return [

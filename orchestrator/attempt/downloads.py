@@ -48,6 +48,7 @@ class Downloads:
     user: str | None
     folder: str  # within its working folder
     copies: Path  # for the scan, which must know what the agent was given
+    failure: OSError | None = None  # of the runner's disk
     _files: int = 0
     _size_bytes: int = 0
     _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -70,7 +71,11 @@ class Downloads:
                 )
             self._files += 1
             self._size_bytes += len(content)
-            await asyncio.to_thread((self.copies / f"{self._files}-{name}").write_bytes, content)
+            try:
+                await asyncio.to_thread((self.copies / f"{self._files}-{name}").write_bytes, content)
+            except OSError as error:
+                self.failure = error
+                return _refuse(507, "the runner could not keep a copy")
             return await self._save(name, bytes(content))
 
     async def _save(self, name: str, content: bytes) -> web.Response:
@@ -101,5 +106,7 @@ async def open_downloads(downloads: Downloads, socket: Path) -> AsyncIterator[No
     try:
         await web.UnixSite(runner, socket).start()
         yield
+        if downloads.failure:
+            raise downloads.failure
     finally:
         await runner.cleanup()

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from leakscan.report import Report, Unread
+from orchestrator.attempt import disk
 from orchestrator.attempt.leaks import LeakCheck, LookCloser
 from orchestrator.attempt.scanning import Scanner
 from orchestrator.attempt.spec import MAIN, Artifact, TrySpec
@@ -132,12 +133,25 @@ class Evidence:
                     place.rename(target)
 
     async def scan_agents_output(self, meter: Meter, look_closer: LookCloser | None) -> Report:
+        _flush_transcripts(meter)
         return await self.leaks.scan_agent(meter, self._unread, look_closer)
+
+    def check_disk(self) -> None:
+        """Raises OSError if the scan left something unread for want of a working disk."""
+        assert self.leaks.report
+        guests_words = {each.reason for each in self._unread}
+        disk.check_scan({each.reason for each in self.leaks.report.unread} - guests_words)
 
     async def seal(self, meter: Meter) -> None:
         """Write the ledger, scan what others than the agent wrote, and write the scan's report."""
+        _flush_transcripts(meter)
         (self.folder / "ledger.jsonl").write_text(ledger_text(meter.entries), encoding="utf-8")
         self._move_to_destinations()
         if report := self.leaks.report:
             await self.leaks.scan_others()
             self.write_json("scan.json", report.to_json())
+
+
+def _flush_transcripts(meter: Meter) -> None:
+    for caller in (*meter.callers.values(), *meter.readers.values()):
+        caller.transcript.flush()

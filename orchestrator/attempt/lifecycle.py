@@ -111,6 +111,7 @@ class Try:
             agents = environment.sandbox if is_shared else None
             look_closer = partial(copy_working_folder, self._backend, spec.task.sandbox, agents, self._folder)
             scanned = await self._scan(meter, look_closer)
+            self.evidence.check_disk()
             self._end_phase("scan")
             if scanned == "clean":
                 await self._grade(means, environment if is_shared else None)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from orchestrator.agents.stage import CannotStart, McpLost
 from orchestrator.agents.vendors.bundles import CannotFetch
+from orchestrator.attempt.disk import is_disks_fault
 from orchestrator.attempt.environment import ToolCheckFailed
 from orchestrator.attempt.services import ServiceFailed
 from orchestrator.attempt.waiting import SandboxLost
@@ -84,4 +85,6 @@ def explain(error: BaseException, has_acted: bool) -> NotCounted:
             return NotCounted("void", f"there was no room for a sandbox: {error}", "capacity")
         case SandboxError():
             return NotCounted("void", str(error), "lost")  # a sandbox did not start
+        case OSError() if is_disks_fault(error):
+            return NotCounted("void", f"the runner's disk failed: {error.strerror}", "lost")
     return Unexpected("error", f"orchestrate failed: {type(error).__name__}: {error}", settled=has_acted)

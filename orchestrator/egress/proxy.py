@@ -33,6 +33,7 @@ class Egress:
         self.url = ""
         self.env: dict[str, str] = {}
         self.first_failure: str | None = None
+        self.log_failure: OSError | None = None
         self._log, self._lines = log, 0
         self._phase, self._reach = "", Reach()
         self._connections: set[asyncio.Task[None]] = set()
@@ -109,9 +110,12 @@ class Egress:
         if self._lines > _MAX_LOG_LINES:
             line, outcome, detail = {}, "unlogged", f"the log ends after {_MAX_LOG_LINES:,} requests"
         if self._lines <= _MAX_LOG_LINES + 1:
-            self._log.parent.mkdir(exist_ok=True)
-            with self._log.open("a") as file:
-                file.write(json.dumps(line | {"outcome": outcome, "detail": detail}) + "\n")
+            try:
+                self._log.parent.mkdir(exist_ok=True)
+                with self._log.open("a") as file:
+                    file.write(json.dumps(line | {"outcome": outcome, "detail": detail}) + "\n")
+            except OSError as error:
+                self.log_failure = error
 
 
 @asynccontextmanager
@@ -123,6 +127,8 @@ async def open_egress(sandbox: Sandbox, path: Path, log: Path) -> AsyncIterator[
         egress.url = f"http://127.0.0.1:{await sandbox.open_door(path)}"
         await egress.note_local_names(sandbox)
         yield egress
+        if egress.log_failure:
+            raise egress.log_failure
     finally:
         server.close()
         egress.enter("closed", Reach(asked=()))

@@ -75,7 +75,7 @@ class ReplyCache:
         self._shelf.add([kept])
         if self._shelf.replies.get(key) is kept:
             self._added.append(key)
-            with self._path.open("a") as file:
+            with suppress(OSError), self._path.open("a") as file:  # a full disk must not fail the call
                 print(json.dumps(asdict(kept)), file=file)
 
     def withdraw(self) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,13 @@ class Transcript:
         own = {key: value for key, value in body.items() if key not in repeated}
         self._write({"type": "answer", "call": call, "outcome": outcome, "body": own, "parts": repeated})
 
+    def flush(self) -> None:
+        """Writes what the disk has not yet taken. Raises OSError."""
+        if self._unwritten:
+            with self._path.open("ab", buffering=0) as file:
+                while self._unwritten:
+                    del self._unwritten[: file.write(self._unwritten)]
+
     def _part(self, piece: Piece) -> int:
         if (digest := piece.digest) not in self._parts:
             self._parts[digest] = len(self._parts) + 1
@@ -70,9 +78,8 @@ class Transcript:
         if not self.is_cut:
             self._unwritten += self._redactor.data(data) + b"\n"
         if line["type"] != "part":
-            with self._path.open("ab") as file:
-                file.write(self._unwritten)
-            self._unwritten.clear()
+            with suppress(OSError):  # a full disk must not fail the call: the agent would be blamed
+                self.flush()
 
 
 @dataclass

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -72,9 +72,16 @@ class Runner:
         return None
 
     async def start(self, key: str, spec: TrySpec) -> None:
-        folder = Path(tempfile.mkdtemp(dir=self.host.scratch, prefix="try-"))
-        hosted = self._tries[key] = _Hosted(Try(spec, self.host, folder, partial(self._journal, key)), folder)
-        hosted.task = asyncio.create_task(self._run(key, hosted.work))
+        try:
+            with ExitStack() as undo:
+                folder = Path(tempfile.mkdtemp(dir=self.host.scratch, prefix="try-"))
+                undo.callback(shutil.rmtree, folder, ignore_errors=True)
+                work = Try(spec, self.host, folder, partial(self._journal, key))
+                undo.pop_all()
+        except OSError as error:  # a full disk must not end the tries that are running
+            self._send(Failed(key, f"{error.strerror or error}, in {self.host.scratch}"))
+            return
+        self._tries[key] = _Hosted(work, folder, asyncio.create_task(self._run(key, work)))
 
     async def poll(self) -> list[Event]:
         """Also confirms that the driver has stored what the last poll returned. Each call waits for that."""
