@@ -58,8 +58,16 @@ async def provide_bundle(engine: Engine, images: Images, folder: Path, scratch: 
 
 async def _fill_volume(engine: Engine, kind: str, image: str, scratch: Path) -> Kit:
     kit = Kit(image, f"orchestrate-{kind}-{image.removeprefix('sha256:')[:16]}")
+    # An engine that is killed while it fills a volume leaves half of it, and never adds the rest.
+    # So a second, empty volume says that the first is whole.
+    seal, marks = f"{kit.volume}-whole", {labels.OURS: "toolkit"}
     async with across_processes(kit.volume):
-        await engine.ask(lambda api: api.create_volume(kit.volume, labels={labels.OURS: "toolkit"}))
+        listed = await engine.ask(lambda api: api.volumes({"name": kit.volume}))
+        if len(found := {each["Name"] for each in listed["Volumes"] or ()} & {kit.volume, seal}) == 2:
+            return kit
+        for name in found:
+            await _remove_unless_in_use(engine, name)
+        await engine.ask(lambda api: api.create_volume(kit.volume, labels=marks))
         # The engine fills an empty volume from the image when it creates a container, so none need run.
         mounts = [Mount(_MOUNTS[kind], kit.volume)]
         filler = await engine.ask(
@@ -67,12 +75,21 @@ async def _fill_volume(engine: Engine, kind: str, image: str, scratch: Path) -> 
                 image,
                 ["none"],
                 labels=labels.of_run(scratch),
-                host_config=api.create_host_config(mounts=mounts, network_mode="none"),
+                host_config=api.create_host_config(mounts=mounts, network_mode="none", auto_remove=True),
             )
         )
         with suppress(EngineError):
             await engine.ask(lambda api: api.remove_container(filler["Id"]))
+        await engine.ask(lambda api: api.create_volume(seal, labels=marks))
     return kit
+
+
+async def _remove_unless_in_use(engine: Engine, volume: str) -> None:
+    try:
+        await engine.ask(lambda api: api.remove_volume(volume))
+    except EngineError as error:
+        if error.status not in (404, 409):
+            raise
 
 
 async def _import(engine: Engine, images: Images, kind: str, folder: Path, scratch: Path) -> str:
