@@ -33,6 +33,8 @@ class Crew:
         self._destination = Destination(Path())
         self._examinations: dict[str, asyncio.Task[None]] = {}
         self._retry_at: dict[str, float] = {}
+        self._has_worked = False
+        self._failing_since: float | None = None
 
     def is_open_to(self, kind: str) -> bool:
         """Whether a place is worth asking for. A node that was unfit gets another look now and then."""
@@ -64,10 +66,11 @@ class Crew:
             self.problems[kind] = (
                 str(error) if isinstance(error, Unfit) else f"no runner works there: {error}"
             )
-            self._retry_at[kind] = time.monotonic() + _RETRY_S
+            self._retry_at[kind] = time.monotonic() + self._pause_s(error)
             self.suspect(kind)
             raise Unfit(self.problems[kind]) from None
         self.problems.pop(kind, None)
+        self._has_worked, self._failing_since = True, None
         if self._destination.scratch != scratch:
             self._destination = Destination(scratch)
         return self._destination
@@ -97,6 +100,13 @@ class Crew:
             examination.cancel()
         await asyncio.gather(*self._examinations.values(), return_exceptions=True)
         await asyncio.gather(*(link.close() for link in (*self.links, *self._lost)))
+
+    def _pause_s(self, error: Exception) -> float:
+        """Where runners have worked, one that ends as it starts was most likely just unlucky."""
+        if isinstance(error, Unfit) or not self._has_worked:
+            return _RETRY_S
+        self._failing_since = self._failing_since or time.monotonic()
+        return min(_RETRY_S, 1 + time.monotonic() - self._failing_since)
 
     async def _examine(self, link: Link, requirements: Requirements) -> None:
         if problem := await link.examine(requirements):

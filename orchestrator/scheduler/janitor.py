@@ -1,7 +1,7 @@
 """A process that outlives the driver just long enough to end what the driver started.
 
-Ray's agents otherwise stay for a minute after a SIGKILL. It ends only processes that it has seen
-descend from the driver, by id and start time.
+Ray's agents otherwise stay for a minute after a SIGKILL. It ends only the driver's descendants, by id and
+start time: those that it has seen, and those too new for that, which it knows by what they inherited.
 
 On a cluster's node, one outlives a sweep's runners instead, and removes what they left.
 """
@@ -9,6 +9,7 @@ On a cluster's node, one outlives a sweep's runners instead, and removes what th
 from __future__ import annotations
 
 import fcntl
+import itertools
 import os
 import select
 import shutil
@@ -33,7 +34,7 @@ _RUNNERS_LOCK = "runners.lock"
 def janitor(scratch: Path, backends: Collection[str]) -> Iterator[None]:
     # A shell may have given us children, such as a `tee`. They are not ours to end.
     inherited = [str(child.pid) for child in psutil.Process().children()]
-    with _start(scratch, backends, str(os.getpid()), *inherited):
+    with _start(scratch, backends, str(os.getpid()), str(os.getpgrp()), *inherited):
         yield
 
 
@@ -68,7 +69,8 @@ def _start(
     )
 
 
-def _end_processes(driver: psutil.Process, spared: set[int]) -> None:
+def _watch(driver: psutil.Process, spared: set[int]) -> set[psutil.Process]:
+    """Returns what the driver had started, once it has ended."""
     started: set[psutil.Process] = set()
     busy_until = time.monotonic() + _BUSY_FOR_S
     is_over, look_s = False, 0.0
@@ -82,7 +84,22 @@ def _end_processes(driver: psutil.Process, spared: set[int]) -> None:
             started.update(generation)
             generation = [child for parent in generation for child in _children(parent)]
         look_s = time.process_time() - before_s
-    for process in started:
+    return started
+
+
+def _unseen(scratch: Path, group: int) -> Iterator[psutil.Process]:
+    """Ray is started in the run's own folder, and in the driver's process group."""
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if os.getpgid(process.pid) == group and process.cwd() == str(scratch):
+                yield process
+
+
+def _end_processes(scratch: Path, driver_pid: int, group: int, *spared: int) -> None:
+    started: set[psutil.Process] = set()
+    with suppress(psutil.NoSuchProcess):  # it was killed before we had loaded
+        started = _watch(psutil.Process(driver_pid), {os.getpid(), *spared})
+    for process in itertools.chain(started, _unseen(scratch, group)):
         with suppress(psutil.Error):
             # A Seatbelt guest must live to end its own commands, which it does once its runner is gone.
             if "sandboxes.seatbelt.supervisor" not in " ".join(process.cmdline()):
@@ -115,9 +132,9 @@ def _outlive_runners(scratch: Path) -> None:
     fcntl.flock(os.open(scratch / _RUNNERS_LOCK, os.O_RDONLY), fcntl.LOCK_EX)
 
 
-def _main(scratch: str, backends: str, driver_pid: str | None = None, *inherited: str) -> None:
+def _main(scratch: str, backends: str, driver_pid: str | None = None, *numbers: str) -> None:
     if driver_pid:
-        _end_processes(psutil.Process(int(driver_pid)), {os.getpid(), *map(int, inherited)})
+        _end_processes(Path(scratch), int(driver_pid), *map(int, numbers))
     else:
         _outlive_runners(Path(scratch))
     try:

@@ -15,6 +15,7 @@ from typing import Any
 from orchestrator.attempt.spec import TrySpec
 from orchestrator.gateway.failures import Halt
 from orchestrator.gateway.ledger import Progress
+from orchestrator.scheduler.brake import Brake
 from orchestrator.scheduler.lease import Lease
 from orchestrator.scheduler.messages import (
     Ended,
@@ -57,7 +58,7 @@ class Link:
         self.load, self.last_used = 0, time.monotonic()
         self._handle, self._writer, self._observe, self._shipper = handle, writer, observe, shipper
         self._running: dict[str, _Running] = {}
-        self._is_cancelled = False
+        self._cancelled, self._brake = asyncio.Event(), Brake()
         # Its own, since calls wait for the journal, and must not wait behind the upload of a try's files.
         self._journalling = ThreadPoolExecutor(_JOURNALS_AT_ONCE)
         self._polling = asyncio.create_task(self._poll())
@@ -66,13 +67,20 @@ class Link:
         return await self.lease.ask(self._handle.examine(requirements))
 
     async def make_try(self, start: Start, spec: TrySpec, to: Destination) -> tuple[Record, Halt | None]:
+        record, halt = await self._make_try(start, spec, to)
+        if not self.lease.is_lost and (pause_s := self._brake.pause_s(record.outcome, time.monotonic())):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._cancelled.wait(), pause_s)
+        return record, halt
+
+    async def _make_try(self, start: Start, spec: TrySpec, to: Destination) -> tuple[Record, Halt | None]:
         running = self._running[start.path] = _Running(start, asyncio.get_running_loop().create_future())
         await asyncio.to_thread(self._writer.start, start)
         try:
             if self._shipper:
                 spec = await self._shipper.ship(spec, to, self._send)
             await self.lease.ask(self._handle.start(start.path, spec))
-            if self._is_cancelled:
+            if self._cancelled.is_set():
                 await self.cancel()
             ends: list[asyncio.Future[Any]] = [running.ending, self._polling]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
@@ -95,7 +103,7 @@ class Link:
         return await asyncio.to_thread(self._writer.commit_lost, start, reason), None
 
     async def cancel(self) -> None:
-        self._is_cancelled = True
+        self._cancelled.set()
         with suppress(RunnerLost):
             await self.lease.ask(self._handle.cancel())
 
