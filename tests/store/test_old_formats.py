@@ -1,0 +1,63 @@
+"""A sweep that an earlier version stored still opens. Fields may be added, and none may change."""
+
+import json
+import shutil
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from orchestrator.scheduler.resume import Earlier, find_remaining
+from orchestrator.store.reader import Store
+from orchestrator.store.writer import open_writer
+
+KEPT = Path(__file__).with_name("fixtures") / "format-1"
+
+
+@pytest.fixture
+def kept(bench):
+    shutil.copytree(KEPT, bench.folder, dirs_exist_ok=True)
+    return bench
+
+
+def cut_to(now, then):
+    """`now`, less the fields that were added since `then`."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: cut_to(value, then[key]) for key, value in now.items() if key in then}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(cut_to, now, then))
+    return now
+
+
+@pytest.mark.parametrize("command", ["results", "status", "verify"])
+async def test_a_command_shows_what_it_showed_then(kept, command):
+    then = json.loads((KEPT / "shown.json").read_text())[command]
+    then |= {"out": str(kept.out)} if "out" in then else {}
+    ran = await kept.command(command, kept.out, "--json")
+    assert cut_to(json.loads(ran.stdout), then) == then and ran.stderr == ""
+
+
+def test_it_holds_each_kind_of_try(kept):
+    assert [(each["model"], each["status"], each["stop"], each["reward"]) for each in kept.tries] == [
+        ("Counted", "counted", "finished", 0.75),
+        ("Killed", "void", "capacity", None),
+        ("Killed", "void", "lost", None),
+        ("Leaky", "quarantined", "finished", None),
+    ]
+    assert [each["kind"] for each in kept.tries[0]["history"]] == ["ruling", "regrade"]
+
+
+async def test_the_report_has_every_try_and_finds_no_problem(kept):
+    assert (await kept.command("report", kept.out)).code == 0
+    report = kept.out / "report"
+    assert len(list((report / "tries").iterdir())) == 4 and "0.75" in (report / "index.html").read_text()
+
+
+async def test_a_resume_makes_only_what_is_missing_and_charges_what_was_lost(kept):
+    plan, store = kept.plan(), Store(kept.out)
+    earlier = Earlier.read(store, print)
+    with open_writer(store) as writer:
+        remaining = find_remaining(plan, store, earlier.take_over(writer, plan))
+    assert [job.attempt.model for job in remaining.jobs] == ["Killed"] and remaining.notes == []
+    assert (len(earlier.unfinished), remaining.budget_left) == (1, Decimal("0"))
+    assert (await kept.command("verify", kept.out)).code == 0
