@@ -31,6 +31,8 @@ _MAX_AT_ONCE = 32
 _MAX_UNANSWERED = 1000  # in a row. They cost no turn, so no cap would end them
 _MAX_COUNTS = 10_000
 _MAX_VALUES = 400_000  # more would hold up every other try on the runner
+_TOO_MANY_VALUES = f"the request is too large: over {_MAX_VALUES:,} values"
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _FLAG = re.compile(r"(?!oauth)[\w.=-]{1,100}", re.ASCII)
 _ROUTES = {route: wire for wire in WIRES.values() for route in (wire.route, wire.count_route) if route}
 # aiohttp logs every malformed request, and an agent can send any number.
@@ -181,6 +183,7 @@ async def _read_body(http: web.BaseRequest) -> sse.Json:
         data += chunk
         if len(data) > _MAX_REQUEST_BYTES:
             raise Refusal("too_large", f"the request is too large: over {_MAX_REQUEST_BYTES >> 20} MB", 413)
+    _check_count(data)
     body = sse.json_object(bytes(data))
     if body is None:
         raise Refusal("malformed", "the body must be a JSON object")
@@ -188,12 +191,22 @@ async def _read_body(http: web.BaseRequest) -> sse.Json:
     return body
 
 
+def _check_count(data: bytearray) -> None:
+    """Before parsing, since 32 MB of empty lists would take a gigabyte."""
+
+    def is_over(text: bytes | bytearray) -> bool:
+        return max(text.count(b","), text.count(b"[") + text.count(b"{")) > _MAX_VALUES
+
+    if len(data) > _MAX_VALUES and is_over(data) and is_over(_STRING.sub(b"", data)):
+        raise Refusal("too_large", _TOO_MANY_VALUES, 413)
+
+
 def _check_shape(body: sse.Json) -> None:
     level: list[object] = [body]
     seen = 0
     for _ in range(_MAX_DEPTH):
         if (seen := seen + len(level)) > _MAX_VALUES:
-            raise Refusal("too_large", f"the request is too large: over {_MAX_VALUES:,} values", 413)
+            raise Refusal("too_large", _TOO_MANY_VALUES, 413)
         if any(isinstance(value, float) and not math.isfinite(value) for value in level):
             raise Refusal("malformed", "every number in the body must be finite")
         holders = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 import re
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ def parse(stream: bytes) -> list[Event]:
     if b"\r" in stream:
         stream = _LINE_END.sub(b"\n", stream)
     events = []
-    for block in stream.split(b"\n\n"):
+    for block in stream.removeprefix(codecs.BOM_UTF8).split(b"\n\n"):
         if block.strip():
             payload = b"\n".join(line[5:] for line in block.split(b"\n") if line.startswith(b"data:"))
             events.append(Event(block + b"\n\n", json_object(payload) or {}, payload.strip() == b"[DONE]"))

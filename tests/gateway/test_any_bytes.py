@@ -214,13 +214,11 @@ async def test_an_answer_nested_to_any_depth_is_on_the_ledger(name):
         assert got.status != 500 and client.meter.entries, depth
 
 
-@pytest.mark.xfail(strict=True, reason="the first event is lost")
 def test_a_stream_may_start_with_a_byte_order_mark():
     stream = b"".join(rendered("chat").events)
     assert sse.parse(b"\xef\xbb\xbf" + stream)[0].data == sse.parse(stream)[0].data
 
 
-@pytest.mark.xfail(strict=True, raises=TypeError, reason="it is parsed whatever its type")
 def test_a_tool_calls_first_fragment_may_be_no_text():
     start = {"type": "content_block_start", "content_block": {"type": "tool_use", "partial_json": 1}}
     assert WIRES["messages"].assemble(sse.parse(sse.encode(start))).has_output

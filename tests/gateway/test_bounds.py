@@ -31,7 +31,6 @@ async def test_a_request_past_a_limit(provider, messages, words):
     assert words in got.text and provider.seen == []
 
 
-@pytest.mark.xfail(strict=True, reason="the values are counted only once they have all been built")
 async def test_too_many_values_are_refused_before_they_are_built(provider):
     body = b'{"model": "m", "messages": [%s0]}' % (b"[]," * MB)
     async with gateway_to(provider, "chat") as client:

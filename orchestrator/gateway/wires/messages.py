@@ -92,7 +92,7 @@ class Messages(Wire):
                 case "error":
                     error = data
         for block in content.values():
-            if partial := block.pop("partial_json", None):
+            if (partial := block.pop("partial_json", None)) and isinstance(partial, str):
                 whole = sse.json_object(partial)
                 block["input"] = partial if whole is None else whole
         return Answer(message | {"content": list(content.values())}, is_whole, error, bool(content))
