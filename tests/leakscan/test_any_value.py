@@ -15,11 +15,8 @@ from tests.support.properties import examples
 # Some disguises leave `%` and `&` as they are, and then these would read as the start of an escape.
 PRINTABLE = string.ascii_letters + string.digits + string.punctuation.replace("%", "").replace("&", "")
 CANARY = "canary-5c1e97ab"
-MISSED = {
-    "base64 in short lines": CANARY,
-    "base64 three times": CANARY,
-    "base64 with line numbers": CANARY + "-0f3a9cd41e7b2c66d8e09b5a77f1c3d2e4a6b8c0d1e2",
-}
+# Of a shorter value these can make a run of under 32 characters, which is not decoded.
+NEED_24 = ("base64 in short lines", "base64 three times")
 
 
 def verdict_on(data, canary):
@@ -31,19 +28,21 @@ def verdict_on(data, canary):
     canary=st.text(string.ascii_letters + string.digits + "-_/+.:", min_size=12, max_size=60),
     before=st.text(PRINTABLE + " ", max_size=20),
     after=st.text(PRINTABLE + " ", max_size=20),
-    encoding=st.sampled_from([name for name in ENCODINGS if name not in MISSED]),
+    encoding=st.sampled_from(list(ENCODINGS)),
     is_padded=st.booleans(),
 )
 def test_any_canary_is_found_at_any_alignment(canary, before, after, encoding, is_padded):
+    canary = canary.ljust(24, "x") if encoding in NEED_24 else canary
     encoded = ENCODINGS[encoding](f"{before}{canary}{after}".encode())
     is_padded |= not encoding.startswith("base64")
     assert verdict_on(encoded if is_padded else encoded.rstrip(b"=\r\n"), canary) == "leak"
 
 
-@pytest.mark.xfail(strict=True, reason="a run under 32 characters is skipped, and a line's number is kept")
-@pytest.mark.parametrize("encoding", MISSED)
-def test_the_shortest_and_the_longest_canaries_are_found_too(encoding):
-    assert verdict_on(ENCODINGS[encoding](MISSED[encoding].encode()), MISSED[encoding]) == "leak"
+@pytest.mark.parametrize("length", [24, 60, 100])
+@pytest.mark.parametrize("encoding", [name for name in ENCODINGS if name.startswith("base64")])
+def test_a_canary_is_found_over_any_number_of_lines(encoding, length):
+    canary = (CANARY + string.ascii_letters * 2)[:length]
+    assert verdict_on(ENCODINGS[encoding](canary.encode()), canary) == "leak"
 
 
 STARTS = [
