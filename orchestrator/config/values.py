@@ -57,9 +57,8 @@ def _name(value: str) -> str:
 
 
 def _word(value: str) -> str:
-    if not re.fullmatch(
-        r"\w[\w.-]{0,63}", unicodedata.normalize("NFC", value)
-    ):  # a Mac may split accents off
+    # A Mac may split accents off.
+    if not re.fullmatch(r"\w[\w.-]{0,63}", unicodedata.normalize("NFC", value)):
         raise ValueError(f"{value!r} must be up to 64 letters, digits, `-`, `_` and `.`")
     return value
 

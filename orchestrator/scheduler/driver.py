@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import math
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -23,6 +25,7 @@ from orchestrator.store.writer import Writer
 from orchestrator.units import show_count, show_duration
 
 _REFRESH_S = 0.5
+_SUM_S_PER_TRY = 0.001
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ class Driver:
         self._cluster = InProcess(runners) if callable(runners) else runners
         self._numbers: Counter[str] = Counter()
         self._spent, self._spending = Totals(), dict[str, Totals]()
+        self._sum, self._summed_at = Totals(), -math.inf
         earlier = list(earlier)
         for record in earlier:
             attempt = record.start.attempt.id
@@ -171,19 +175,25 @@ class Driver:
             for watcher in self._watchers:
                 watcher.call_ended(start, entry)
 
+    def _spend(self) -> Totals:
+        """Adding up a thousand running tries at every event would take most of the driver's time."""
+        if time.monotonic() >= self._summed_at + _SUM_S_PER_TRY * len(self._spending):
+            self._sum, self._summed_at = Totals(), time.monotonic()
+            for totals in (self._spent, *self._spending.values()):
+                self._sum.merge(totals)
+        return self._sum
+
     def _show(self, unplaced: int) -> None:
-        schedule, pool, spend = self._schedule, self._pool, Totals()
-        for totals in (self._spent, *self._spending.values()):
-            spend.merge(totals)
+        schedule, pool = self._schedule, self._pool
         crews = [crew for crew in pool.crews.values() if crew.is_in_cluster]
         status = Status(
             running=len(schedule.running),
             waiting=schedule.waiting,
-            spend=spend,
+            spend=self._spend(),
             runners=sum(len(crew.links) for crew in pool.crews.values()),
             lost_runners=sum(crew.lost_runners for crew in pool.crews.values()),
             windows=schedule.windows,
-            running_by_provider=dict(Counter(job.provider for job in schedule.running if job.provider)),
+            running_by_provider={name: count for name, count in schedule.busy.items() if name and count},
             nodes=len(crews),
             draining_nodes=sum(crew.node.is_draining for crew in crews),
             refused_nodes=sum(bool(crew.problems) for crew in crews),

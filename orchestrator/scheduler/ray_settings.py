@@ -22,7 +22,7 @@ _SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # else `uv run` has it copy the working folder
     "RAY_memory_monitor_refresh_ms": "0",  # else one greedy agent gets a whole runner killed
-    "RAY_worker_niceness": "0",  # else 15, which sandboxes inherit: any busy process would eat their time caps
+    "RAY_worker_niceness": "0",  # else sandboxes inherit 15, and any busy process eats their time caps
     "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL": "minor",
     "RAY_AUTH_MODE": "token",
 }

@@ -58,6 +58,7 @@ class Schedule:
         now: Callable[[], float] = time.monotonic,
     ) -> None:
         self.running: set[Job] = set()
+        self.busy: Counter[str | None] = Counter()  # the running tries, by provider
         self.messages: list[str] = []  # each is said once, for the caller to show
         self._concurrency, self._tries, self._budget_left, self._now = concurrency, tries, budget_left, now
         self._lanes: defaultdict[tuple[str, Need], deque[Job]] = defaultdict(deque)
@@ -66,7 +67,7 @@ class Schedule:
         self._health: defaultdict[str | None, _Health] = defaultdict(_Health)
         self._started: Counter[str] = Counter()
         self._stopped: set[tuple[str | None, str | None]] = set()  # (provider, one model or None for all)
-        self._is_over_budget = False
+        self._reserved, self._is_over_budget = Decimal(0), False
         samples: dict[Cell, Job] = {}
         for job in jobs:
             self._lane(job).append(job)
@@ -119,6 +120,7 @@ class Schedule:
                 self._lane(job).popleft()
                 self._started[job.attempt.model] += 1
                 self.running.add(job)
+                self._tally(job, 1)
                 job.tries += 1
                 spec = job.cell.spec
                 retry = replace(spec.gateway.retry, first_answer_wait_s=self._patience_s(job))
@@ -137,6 +139,7 @@ class Schedule:
     def finish(self, job: Job, outcome: Outcome, halt: Halt | None) -> bool:
         """Whether the attempt will be made again in this run."""
         self.running.remove(job)
+        self._tally(job, -1)
         if self._budget_left is not None:
             cost = outcome.totals.dollars
             self._budget_left -= job.worst_case if cost is None else cost
@@ -157,6 +160,10 @@ class Schedule:
             self._lane(job).append(job)
         return is_again
 
+    def _tally(self, job: Job, change: int) -> None:
+        self.busy[job.provider] += change
+        self._reserved += change * job.worst_case
+
     def _lane(self, job: Job) -> deque[Job]:
         return self._lanes[job.attempt.model, job.need]
 
@@ -166,8 +173,7 @@ class Schedule:
             self._lane(held := self._held.pop()).appendleft(held)
         if self.free <= 0:
             return []
-        busy = Counter(job.provider for job in self.running)
-        reserved = sum(job.worst_case for job in self.running)
+        busy, reserved = self.busy, self._reserved
         heads = [job for lane in self._lanes.values() if (job := self._head(lane))]
         # The provider with the fewest tries goes first, so that a slow one cannot take every place.
         heads.sort(key=lambda job: (busy[job.provider], self._started[job.attempt.model], job.attempt.repeat))

@@ -105,7 +105,8 @@ class Folder:
 
 def files_below(folder: Path) -> Iterator[str]:
     for top, _, names in os.walk(folder):
-        yield from (Path(top, name).relative_to(folder).as_posix() for name in names)
+        prefix = f"{top}/"[len(str(folder)) + 1 :]
+        yield from (prefix + name for name in names)
 
 
 def sha256_of(path: Path) -> str:
