@@ -3,7 +3,7 @@ PYTEST := scripts/sealed $(BIN)/pytest -n 2
 # These mostly wait for pods.
 CLUSTER_TESTS := scripts/with-docker scripts/with-cluster $(PYTEST) -m cluster -n 6 --dist worksteal
 
-.PHONY: sweep test quick lint test-cluster test-seatbelt test-llama test-patience constraints system
+.PHONY: sweep test quick lint bench chaos test-cluster test-seatbelt test-llama test-patience constraints system
 
 sweep: .venv/installed system
 	$(BIN)/orchestrate sweep configs/models.yaml
@@ -13,7 +13,7 @@ test: lint system
 	scripts/fetch-sarif-schema
 	scripts/fetch-agents
 	scripts/fetch-servers
-	scripts/with-docker $(PYTEST) -m "not alone and not cluster"
+	scripts/with-docker $(PYTEST) -m "not alone and not cluster" --dist worksteal
 	scripts/with-docker $(PYTEST) -m alone -n 0
 	$(CLUSTER_TESTS)
 
@@ -31,6 +31,16 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# BENCH names some of them, as in `make bench BENCH="scan gateway"`.
+bench: .venv/installed-dev system
+	scripts/with-docker scripts/sealed $(BIN)/python -m benchmarks $(BENCH)
+
+FAULTS ?= 200
+SEED ?= 1
+chaos: .venv/installed-dev system
+	scripts/fetch-servers
+	scripts/sealed CI=1 FAULTS=$(FAULTS) SEED=$(SEED) $(BIN)/pytest -s tests/chaos/test_campaign.py
 
 test-seatbelt: .venv/installed-dev
 	$(PYTEST) -m "not docker and not cluster" tests/sandboxes tests/probes

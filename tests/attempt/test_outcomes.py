@@ -254,9 +254,9 @@ async def test_a_graders_outage_is_not_a_score_of_0(lab):
 
 
 async def test_waiting_for_capacity_does_not_use_up_the_time_cap(lab):
-    lab.provider.script(Status(429, headers={"retry-after": "5"}), Answer())
-    made = await lab.run_one(model(), caps={"time": "4s"})
-    assert made["stop"] == "finished" and made["capacity_wait_seconds"] >= 5
+    lab.provider.script(Status(429, headers={"retry-after": "11"}), Answer())
+    made = await lab.run_one(model(), caps={"time": "10s"})
+    assert made["stop"] == "finished" and made["capacity_wait_seconds"] >= 11
 
 
 async def test_a_graders_outage_does_not_rerun_a_try_that_reached_a_cap(lab):

@@ -9,15 +9,8 @@ from tests.chaos.audit import cost, tries_in
 from tests.chaos.faults import KINDS
 from tests.chaos.study import DOLLARS, LAVISH, LAVISH_DOLLARS, RETRY_DOLLARS
 
-_GAPS = (
-    0,
-    0,
-    1,
-    2,
-    3,
-    5,
-    8,
-)  # in answered calls, so that a busy machine meets the same faults as an idle one
+# In answered calls, so that a busy machine meets the same faults as an idle one.
+_GAPS = (0, 0, 1, 2, 3, 5, 8)
 _CALLS_PER_ATTEMPT = 3
 _SPARE_ATTEMPTS = 10
 _LAST_RUNS = 4  # for a sweep to become whole, once it is left alone
@@ -99,7 +92,7 @@ class Campaign:
         """Waits for a random one at which a try is under way. False if the command ends first."""
         world = self._world
         due, pause_s = world.study.answered + self._dice.choice(_GAPS), self._dice.uniform(0, 0.5)
-        while await world.until(lambda: world.has_begun and world.study.answered >= due):
+        while await world.until(lambda due=due: world.has_begun and world.study.answered >= due):
             await asyncio.sleep(pause_s)
             if await world.look():
                 return not world.driver.has_ended
