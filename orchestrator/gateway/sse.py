@@ -14,6 +14,8 @@ Json = dict[str, Any]
 
 CONTENT_TYPE = "text/event-stream"
 DONE = b"data: [DONE]\n\n"
+_MAX_DEPTH = 200
+_DATA = re.compile(rb"^data:(.*)", re.MULTILINE)
 _LINE_END = re.compile(rb"\r\n?")
 
 
@@ -30,7 +32,7 @@ def parse(stream: bytes) -> list[Event]:
     events = []
     for block in stream.removeprefix(codecs.BOM_UTF8).split(b"\n\n"):
         if block.strip():
-            payload = b"\n".join(line[5:] for line in block.split(b"\n") if line.startswith(b"data:"))
+            payload = b"\n".join(_DATA.findall(block))
             events.append(Event(block + b"\n\n", json_object(payload) or {}, payload.strip() == b"[DONE]"))
     return events
 
@@ -53,4 +55,14 @@ def json_object(text: bytes | str) -> Json | None:
         value = json.loads(text)
     except (ValueError, RecursionError):
         return None
-    return value if isinstance(value, dict) else None
+    return value if isinstance(value, dict) and (len(text) < _MAX_DEPTH or _is_shallow(value)) else None
+
+
+def _is_shallow(value: Json) -> bool:
+    """Python can parse deeper than it can later write, from further down its stack."""
+    level: list[Any] = [value]
+    for _ in range(_MAX_DEPTH):
+        inner = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
+        if not (level := [item for item in inner if isinstance(item, dict | list)]):
+            return True
+    return False

@@ -1,6 +1,7 @@
 """Past each limit on an agent's calls, the refusal is quick and names the limit."""
 
 import asyncio
+import json
 import tracemalloc
 
 import pytest
@@ -19,7 +20,8 @@ MB = 1 << 20
         pytest.param(lambda: b"[%s{}]" % (b"{}," * 20_000), "over 20,000 messages", id="messages"),
         pytest.param(lambda: b"[%s0]" % (b"0," * 400_000), "over 400,000 values", id="values"),
         pytest.param(lambda: b"[" * 101 + b"]" * 101, "at most 100 levels deep", id="depth"),
-        pytest.param(lambda: b"[" * 30 * MB, "the body must be", id="32 MB of depth"),
+        pytest.param(lambda: b"[" * 5000 + b"]" * 5000, "at most 100 levels deep", id="past Python's depth"),
+        pytest.param(lambda: b"[" * 30 * MB, "over 400,000 values", id="32 MB of depth"),
         pytest.param(lambda: b"9" * 30 * MB, "the body must be", id="digits"),
     ],
 )
@@ -78,3 +80,11 @@ async def test_an_answer_without_end_is_a_broken_call(provider, monkeypatch):
         with quickly():
             assert (await client.ask()).status == 200
     assert client.outcomes == ["broken", "answered"] and "over 1 MB" in client.meter.entries[0].detail
+
+
+@pytest.mark.parametrize("value", [10**30, -(2**63) - 1, 2**64 - 1, 1e300, "\ud83d"])
+async def test_what_the_fast_parser_cannot_read_is_forwarded_as_it_is(provider, value):
+    body = {"model": "m", "messages": [{"role": "user", "content": "Hello"}], "metadata": {"value": value}}
+    async with gateway_to(provider, "chat") as client:
+        assert (await client.post(json.dumps(body).encode())).status == 200
+    assert repr(provider.seen[0].body["metadata"]["value"]) == repr(value)

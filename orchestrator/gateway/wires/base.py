@@ -210,7 +210,10 @@ def blocks(value: Any) -> Iterator[Json]:
         yield value
     elif isinstance(value, list):
         for item in value:
-            yield from blocks(item)
+            if isinstance(item, dict):
+                yield item
+            else:
+                yield from blocks(item)
 
 
 def as_object(value: Any) -> Json:

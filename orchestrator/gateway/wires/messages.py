@@ -153,9 +153,12 @@ def _tier(fields: Json) -> str:
 
 def _added_tools(content: Any) -> Iterator[Offered]:
     for block in blocks(content):
-        if definition := as_object(as_object(block.get("tool")).get("definition")):
+        if "tool" in block and (definition := as_object(as_object(block["tool"]).get("definition"))):
             yield base.named_tool(definition)
-        yield from _added_tools([block.get("content"), as_object(block.get("source")).get("content")])
+        if not isinstance(inner := block.get("content", ""), str):
+            yield from _added_tools(inner)
+        if "source" in block:
+            yield from _added_tools(as_object(block["source"]).get("content"))
 
 
 def _check_tool(tool: Json, piece: Piece) -> None:

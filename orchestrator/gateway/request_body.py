@@ -1,0 +1,77 @@
+"""Reads a request's JSON within limits, so that no call holds up the runner's other tries."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from contextlib import suppress
+from typing import Any
+
+import orjson
+from aiohttp import web
+
+from orchestrator.gateway.sse import Json
+from orchestrator.gateway.wires.base import Refusal
+
+_MAX_BYTES = 32 << 20
+_MAX_DEPTH = 100
+_MAX_VALUES = 400_000
+_TOO_MANY = f"the request is too large: over {_MAX_VALUES:,} values"
+_TOO_DEEP = f"the body must be at most {_MAX_DEPTH} levels deep"
+_NO_OBJECT = "the body must be a JSON object"
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
+
+
+async def read_body(http: web.BaseRequest) -> Json:
+    data = bytearray()
+    async for chunk in http.content.iter_any():
+        data += chunk
+        if len(data) > _MAX_BYTES:
+            raise Refusal("too_large", f"the request is too large: over {_MAX_BYTES >> 20} MB", 413)
+    # Before parsing, since 32 MB of empty lists would take a gigabyte.
+    if len(data) > _MAX_VALUES and _has_too_many(data) and _has_too_many(_STRING.sub(b"", data)):
+        raise Refusal("too_large", _TOO_MANY, 413)
+    return _parse(data)
+
+
+def _has_too_many(text: bytes | bytearray) -> bool:
+    return max(text.count(b","), text.count(b"[") + text.count(b"{")) > _MAX_VALUES
+
+
+def _parse(data: bytearray) -> Json:
+    # orjson is faster, but refuses half a surrogate pair, and rounds a whole number beyond 64 bits.
+    with suppress(orjson.JSONDecodeError):
+        body: Json = orjson.loads(data)
+        if all(abs(number) < 2**63 for number in _floats(body)):
+            return body
+    try:
+        body = json.loads(data)
+    except RecursionError:
+        raise Refusal("malformed", _TOO_DEEP) from None
+    except ValueError:
+        raise Refusal("malformed", _NO_OBJECT) from None
+    if not all(map(math.isfinite, _floats(body))):
+        raise Refusal("malformed", "every number in the body must be finite")
+    return body
+
+
+def _floats(body: Any) -> list[float]:
+    """Refuses a body of the wrong shape on the way."""
+    if not isinstance(body, dict):
+        raise Refusal("malformed", _NO_OBJECT)
+    floats, level, seen = list[float](), list[Any]([body]), 0
+    for _ in range(_MAX_DEPTH):
+        if (seen := seen + len(level)) > _MAX_VALUES:
+            raise Refusal("too_large", _TOO_MANY, 413)
+        below: list[Any] = []
+        for value in level:
+            if (kind := type(value)) is dict:
+                below += value.values()
+            elif kind is list:
+                below += value
+            elif kind is float:
+                floats.append(value)
+        if not (level := below):
+            return floats
+    raise Refusal("malformed", _TOO_DEEP)
