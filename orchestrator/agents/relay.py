@@ -7,7 +7,6 @@ a plain URL. It runs in the runner, where the SDK's own server would need a web 
 from __future__ import annotations
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -20,6 +19,7 @@ from orchestrator.agents.vendors.adapter import WHOLE_RESULT_CHARACTERS
 from orchestrator.gateway import sse
 from orchestrator.gateway.sse import Json
 from orchestrator.gateway.wires.base import as_object
+from orchestrator.serving import SHUTDOWN_S, SILENT, serve
 from sandboxes.errors import SandboxError
 
 _PROTOCOLS = ("2025-11-25", "2025-06-18", "2025-03-26")
@@ -37,16 +37,11 @@ async def open_relay(servers: Mapping[str, Sequence[Tool]], socket: Path) -> Asy
     for name, tools in servers.items():
         by_name = {tool.name.removeprefix(f"mcp__{name}__"): tool for tool in tools}
         app.router.add_post(f"/{name}", partial(_handle, name, by_name))
-    silent = logging.Logger(__name__, logging.CRITICAL)
     runner = web.AppRunner(
-        app, access_log=None, logger=silent, shutdown_timeout=0.1, handler_cancellation=True
+        app, access_log=None, logger=SILENT, shutdown_timeout=SHUTDOWN_S, handler_cancellation=True
     )
-    await runner.setup()
-    try:
-        await web.UnixSite(runner, socket).start()
+    async with serve(runner, socket):
         yield
-    finally:
-        await runner.cleanup()
 
 
 async def _handle(server: str, tools: Mapping[str, Tool], http: web.Request) -> web.StreamResponse:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import posixpath
 import re
 from collections.abc import AsyncIterator
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from orchestrator.serving import plain_runner, serve
 from orchestrator.units import one_line
 from sandboxes.errors import SandboxError
 from sandboxes.process import Command
@@ -99,14 +99,7 @@ def _refuse(status: int, why: str) -> web.Response:
 @asynccontextmanager
 async def open_downloads(downloads: Downloads, socket: Path) -> AsyncIterator[None]:
     downloads.copies.mkdir()
-    silent = logging.Logger(__name__, logging.CRITICAL)
-    server = web.Server(downloads.handle, logger=silent, access_log=None, auto_decompress=False)
-    runner = web.ServerRunner(server, shutdown_timeout=0.1)
-    await runner.setup()
-    try:
-        await web.UnixSite(runner, socket).start()
+    async with serve(plain_runner(downloads.handle), socket):
         yield
-        if downloads.failure:
-            raise downloads.failure
-    finally:
-        await runner.cleanup()
+    if downloads.failure:
+        raise downloads.failure

@@ -38,8 +38,6 @@ from probes.decoys import RUNNERS_ENVIRONMENT, plant_decoys
 from sandboxes.backend import Guarantee
 from sandboxes.errors import GuestLost
 
-_LATE_ANSWER_S = 5.0  # how long a call may outlast its caller before its cost is estimated instead
-
 
 class Try:
     def __init__(self, spec: TrySpec, host: Host, folder: Path, journal: Journal) -> None:
@@ -98,7 +96,7 @@ class Try:
                 return
             self._run = run = AgentRun(environment.stage)
             is_shared = await self._run_agent(run, gateway, environment) and spec.task.is_grader_shared
-            await gateway.drain(_LATE_ANSWER_S)
+            await gateway.drain()
             self._check_halt(run.halt, meter)
             await environment.finish_services()
             if not is_shared:
@@ -200,7 +198,7 @@ class Try:
             # A grader that lost its model may well have written 0.
             self._check_halt(gateway.meter.halt, gateway.meter)
         outcome.rewards, outcome.checks, outcome.checks_left_out = grade.rewards, grade.checks, grade.left_out
-        await gateway.drain(_LATE_ANSWER_S)
+        await gateway.drain()
 
     def _check_halt(self, halt: Halt | None, meter: Meter) -> None:
         self.halt = halt

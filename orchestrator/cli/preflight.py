@@ -1,27 +1,20 @@
-"""What is checked, shown and asked before a sweep starts."""
+"""What is checked before a sweep starts."""
 
 from __future__ import annotations
 
 import os
-import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from io import BytesIO
 from pathlib import Path
-
-from rich.console import Console
 
 from leakscan.match import Needle
 from leakscan.report import Policy
 from leakscan.scan import Search, Source, scan
-from orchestrator.cli.terminal import new_console
 from orchestrator.config.plan import Plan
 from orchestrator.config.sandbox_section import SANDBOXES
 from orchestrator.config.source import check_choice
-from orchestrator.errors import BadInput, OrchestratorError
+from orchestrator.errors import BadInput
 from orchestrator.gateway.secrets import read_secrets
-from orchestrator.gateway.settings import Caps
-from orchestrator.scheduler.resume import Remaining
-from orchestrator.units import show_count, show_dollars, show_duration
 
 
 def check_tasks(plan: Plan, out: Path) -> None:
@@ -59,71 +52,3 @@ def sandbox_choice(written: str | None) -> str | None:
         return written and check_choice(written, SANDBOXES)
     except ValueError as error:
         raise BadInput(f"--sandbox: {error}") from None
-
-
-def show_plan(console: Console, plan: Plan, remaining: Remaining, out: str, in_detail: bool) -> None:
-    tasks = {cell.spec.task.name for cell in plan.cells}
-    setups = {cell.spec.task.setup for cell in plan.cells}
-    sizes = [
-        show_count(len(items), noun)
-        for items, noun in ((tasks, "task"), (plan.sweep.models, "model"), (setups, "setup"))
-    ]
-    lines = [f"{plan.name}: {show_count(remaining.planned, 'attempt')} ({', '.join(sizes)}), into {out}"]
-    if done := remaining.planned - len(remaining.jobs):
-        lines.append(f"Resuming: {done:,} done, {len(remaining.jobs):,} to make.")
-    if in_detail:
-        counts = Counter(job.attempt.model for job in remaining.jobs)
-        for entry in plan.sweep.models:
-            cells = [cell for cell in plan.cells if cell.model == entry.name]
-            caps = " or ".join(dict.fromkeys(_show_caps(cell.spec.gateway.caps) for cell in cells))
-            what = cells[0].spec.agent.kind + (f", {entry.model}" if cells[0].spec.gateway.agent else "")
-            what += ", simulated" if cells[0].identity["simulated"] else ""
-            lines.append(f"  {entry.name} ({what}): {show_count(counts[entry.name], 'attempt')}; caps {caps}")
-    for line in (*lines, *(f"Note: {note}." for note in remaining.notes), _describe_cost(plan, remaining)):
-        console.print(line, soft_wrap=True)
-
-
-def _show_caps(caps: Caps) -> str:
-    turns = "no turn cap" if caps.turns is None else show_count(caps.turns, "turn")
-    time = "no time cap" if caps.time_s is None else show_duration(caps.time_s)
-    return f"{turns}, {time}, {'no dollar cap' if caps.dollars is None else show_dollars(caps.dollars)}"
-
-
-def _describe_cost(plan: Plan, remaining: Remaining) -> str:
-    tries = plan.sweep.retry.tries
-    once, most = remaining.worst_case(1), remaining.worst_case(tries)
-    if most is None:
-        return "Worst-case cost: unbounded, since a dollar cap or allowance is null."
-    if not _real_providers(remaining):
-        return "Worst-case cost: $0.00. No real provider is called."
-    if most == once:
-        return f"Worst-case cost: {show_dollars(most)}."
-    return f"Worst-case cost: {show_dollars(most)} at {tries} tries each, {show_dollars(once)} at one."
-
-
-def _real_providers(remaining: Remaining) -> dict[str, bool]:
-    """Whether each is on loopback."""
-    providers = (provider for job in remaining.jobs for provider in job.cell.spec.gateway.providers)
-    return {provider.name: provider.is_on_loopback for provider in providers if not provider.is_rehearsal}
-
-
-def confirm(plan: Plan, remaining: Remaining) -> None:
-    if providers := _real_providers(remaining):
-        ask_to_spend(_describe_cost(plan, remaining), providers)
-
-
-def ask_to_spend(cost: str, providers: dict[str, bool]) -> None:
-    """`providers` says of each whether it is on loopback."""
-    if sys.stdin is not None and sys.stdin.isatty():
-        # Standard output may be a file, where a question would look like a hang.
-        console = new_console(stderr=not sys.stdout.isatty())
-        if console.stderr:
-            console.print(cost)
-        try:
-            answer = console.input(f"Spend up to that with {', '.join(providers)}? [y/N] ", markup=False)
-        except EOFError:
-            answer = ""
-        if answer.strip().lower() not in ("y", "yes"):
-            raise OrchestratorError("nothing was started")
-    elif not all(providers.values()):
-        raise BadInput("this spends real money, and there is no terminal to ask on. Add --yes to start it")

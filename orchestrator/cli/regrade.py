@@ -14,7 +14,7 @@ from pathlib import Path
 from rich.console import Console
 
 from orchestrator.attempt.host import Host
-from orchestrator.cli import preflight
+from orchestrator.cli import consent, preflight
 from orchestrator.cli.choosing import Choice, Signature, amending, describe_change
 from orchestrator.cli.placement import choose_backends
 from orchestrator.cli.terminal import new_console
@@ -134,7 +134,7 @@ def _confirm_spend(console: Console, plan: Plan, jobs: Jobs, left: Decimal | Non
         )
     console.print(cost := f"Worst-case cost: {'unbounded' if most is None else show_dollars(most)}.")
     if not yes:
-        preflight.ask_to_spend(cost, {name: each.is_on_loopback for name, each in real.items()})
+        consent.ask_to_spend(cost, {name: each.is_on_loopback for name, each in real.items()})
 
 
 async def _grade(

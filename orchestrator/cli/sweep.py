@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.cli import preflight
+from orchestrator.cli import consent, preflight
 from orchestrator.cli.drive import drive
 from orchestrator.cli.placement import choose_backends
 from orchestrator.cli.prepare import fetch_agents
@@ -60,7 +60,7 @@ def _sweep(file: Path, options: Options, watching: Watching) -> int:
             preflight.check_tasks(plan, store.folder or scratch)
         earlier = Earlier.read(store, None if options.dry_run else say)
         remaining = find_remaining(plan, store, earlier.records + store.lost(earlier.unfinished))
-        preflight.show_plan(console, plan, remaining, out, in_detail=options.dry_run)
+        consent.show_plan(console, plan, remaining, out, in_detail=options.dry_run)
         if options.dry_run:
             for line in (*(f"Note: {problem}." for problem in problems), "Dry run: nothing was started."):
                 console.print(line, soft_wrap=True)
@@ -71,7 +71,7 @@ def _sweep(file: Path, options: Options, watching: Watching) -> int:
         if options.ray_address is None:
             fetch_agents(console, backends, scratch)
         if not options.yes:
-            preflight.confirm(plan, remaining)
+            consent.confirm(plan, remaining)
         remaining = remaining.placed(backends, store.folder)
         with open_writer(store, scratch, say) as writer:
             records = earlier.take_over(writer, plan)

@@ -5,8 +5,6 @@ from __future__ import annotations
 import asyncio
 import hmac
 import json
-import logging
-import math
 import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -20,23 +18,19 @@ from orchestrator.gateway.clock import Stopwatch
 from orchestrator.gateway.failures import Cause, Halt, Halted
 from orchestrator.gateway.meter import Caller, Meter
 from orchestrator.gateway.provider import Reply
+from orchestrator.gateway.request_body import read_body
 from orchestrator.gateway.settings import Role
 from orchestrator.gateway.wires import WIRES
 from orchestrator.gateway.wires.base import Refusal, Wire
+from orchestrator.serving import plain_runner, serve
 
 KEEP_ALIVE_S = 10.0
-_MAX_REQUEST_BYTES = 32 << 20
-_MAX_DEPTH = 100
+_LATE_ANSWER_S = 5.0  # how long a call may outlast its caller before its cost is estimated instead
 _MAX_AT_ONCE = 32
 _MAX_UNANSWERED = 1000  # in a row. They cost no turn, so no cap would end them
 _MAX_COUNTS = 10_000
-_MAX_VALUES = 400_000  # more would hold up every other try on the runner
-_TOO_MANY_VALUES = f"the request is too large: over {_MAX_VALUES:,} values"
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _FLAG = re.compile(r"(?!oauth)[\w.=-]{1,100}", re.ASCII)
 _ROUTES = {route: wire for wire in WIRES.values() for route in (wire.route, wire.count_route) if route}
-# aiohttp logs every malformed request, and an agent can send any number.
-_SILENT = logging.Logger(__name__, logging.CRITICAL)
 
 
 class Gateway:
@@ -71,7 +65,7 @@ class Gateway:
             if role in roles and not call.is_at_provider:
                 task.cancel()
 
-    async def drain(self, grace_s: float) -> None:
+    async def drain(self, grace_s: float = _LATE_ANSWER_S) -> None:
         """Give the calls still at the provider time to report their exact cost, then abandon them."""
         tasks = list(self._calls)
         try:
@@ -110,7 +104,7 @@ class Gateway:
         provider = caller.access.provider
         if http.method != "POST" or http.path not in _ROUTES or wire.api != provider.api:
             raise Refusal("route", f"{http.method} {http.path} is not an allowed route", 404)
-        body = await _read_body(http)
+        body = await read_body(http)
         self._check_caller(caller, wire, body, generates=http.path == wire.route)
         request = wire.admit(body, provider.allow_fields)
         if request.model not in caller.access.prices:
@@ -165,58 +159,12 @@ class Gateway:
 @asynccontextmanager
 async def open_gateway(meter: Meter, socket: Path) -> AsyncIterator[Gateway]:
     gateway = Gateway(meter, socket)
-    server = web.Server(gateway.handle, logger=_SILENT, access_log=None, auto_decompress=False)
-    runner = web.ServerRunner(server, shutdown_timeout=0.1)
-    await runner.setup()
-    try:
-        await web.UnixSite(runner, socket).start()
-        yield gateway
-    finally:
-        gateway.dismiss(*Role)
-        await gateway.drain(0)
-        await runner.cleanup()
-
-
-async def _read_body(http: web.BaseRequest) -> sse.Json:
-    data = bytearray()
-    async for chunk in http.content.iter_any():
-        data += chunk
-        if len(data) > _MAX_REQUEST_BYTES:
-            raise Refusal("too_large", f"the request is too large: over {_MAX_REQUEST_BYTES >> 20} MB", 413)
-    _check_count(data)
-    body = sse.json_object(bytes(data))
-    if body is None:
-        raise Refusal("malformed", "the body must be a JSON object")
-    _check_shape(body)
-    return body
-
-
-def _check_count(data: bytearray) -> None:
-    """Before parsing, since 32 MB of empty lists would take a gigabyte."""
-
-    def is_over(text: bytes | bytearray) -> bool:
-        return max(text.count(b","), text.count(b"[") + text.count(b"{")) > _MAX_VALUES
-
-    if len(data) > _MAX_VALUES and is_over(data) and is_over(_STRING.sub(b"", data)):
-        raise Refusal("too_large", _TOO_MANY_VALUES, 413)
-
-
-def _check_shape(body: sse.Json) -> None:
-    level: list[object] = [body]
-    seen = 0
-    for _ in range(_MAX_DEPTH):
-        if (seen := seen + len(level)) > _MAX_VALUES:
-            raise Refusal("too_large", _TOO_MANY_VALUES, 413)
-        if any(isinstance(value, float) and not math.isfinite(value) for value in level):
-            raise Refusal("malformed", "every number in the body must be finite")
-        holders = (
-            each.values() if isinstance(each, dict) else each
-            for each in level
-            if isinstance(each, dict | list)
-        )
-        if not (level := [value for holder in holders for value in holder]):
-            return
-    raise Refusal("malformed", f"the body must be at most {_MAX_DEPTH} levels deep")
+    async with serve(plain_runner(gateway.handle), socket):
+        try:
+            yield gateway
+        finally:
+            gateway.dismiss(*Role)
+            await gateway.drain(0)
 
 
 def _passed_headers(wire: Wire, headers: Mapping[str, str]) -> dict[str, str]:

@@ -27,7 +27,6 @@ from orchestrator.store.records import Change, Record, Verdict
 from orchestrator.units import one_line
 
 _RESTORED = ("files", "services", "collection.json")
-_LATE_ANSWER_S = 5.0
 
 
 class Regrade:
@@ -89,7 +88,7 @@ class Regrade:
                 )
             finally:
                 gateway.dismiss(*Role)
-                await gateway.drain(_LATE_ANSWER_S)
+                await gateway.drain()
                 verdict.check_halt(meter.halt, has_acted=True)
 
     async def _seal(self, meter: Meter) -> str | None:

@@ -1,0 +1,29 @@
+"""An HTTP server on a Unix socket, which a door then leads to."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from aiohttp import web
+
+# aiohttp logs every malformed request, and an agent can send any number.
+SILENT = logging.Logger(__name__, logging.CRITICAL)
+SHUTDOWN_S = 0.1
+
+
+def plain_runner(handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]) -> web.ServerRunner:
+    server = web.Server(handle, logger=SILENT, access_log=None, auto_decompress=False)
+    return web.ServerRunner(server, shutdown_timeout=SHUTDOWN_S)
+
+
+@asynccontextmanager
+async def serve(runner: web.ServerRunner | web.AppRunner, socket: Path) -> AsyncIterator[None]:
+    await runner.setup()
+    try:
+        await web.UnixSite(runner, socket).start()
+        yield
+    finally:
+        await runner.cleanup()
