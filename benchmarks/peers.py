@@ -35,7 +35,8 @@ count, at_once = map(int, sys.argv[1:])
 samples = [Sample("Do nothing.") for _ in range(count)]
 task = Task(samples, solver=nothing(), scorer=grader(), sandbox=("docker", "compose.yaml"))
 [log] = eval(task, model="mockllm/model", max_sandboxes=at_once, max_samples=at_once, display="none")
-sys.exit(0 if [each.scores["grader"].value for each in log.samples] == [1] * count else str(log.error))
+if [each.scores["grader"].value for each in log.samples] != [1] * count:
+    sys.exit(log.error.message if log.error else "it did not grade every attempt")
 """
 
 

@@ -130,7 +130,7 @@ async def test_a_replay_step_that_fails_voids_nothing(lab):
         ('reads = ["letter"]', "", "needs `reads`"),
         ('reads = ["unit"]', 'reads = ["../unit"]', "without `..`"),
         ("{ sorry = true }", "{ sum = true }", "no check with a question"),
-        ('"kind"', '"absent"', "must be a UTF-8 text file"),
+        ('"kind"', '"absent"', "absent/letter: No such file"),
     ],
 )
 async def test_a_bad_checks_file_is_refused_with_its_line(bench, old, new, words):

@@ -59,5 +59,7 @@ async def test_a_resume_makes_only_what_is_missing_and_charges_what_was_lost(kep
     with open_writer(store) as writer:
         remaining = find_remaining(plan, store, earlier.take_over(writer, plan))
     assert [job.attempt.model for job in remaining.jobs] == ["Killed"] and remaining.notes == []
-    assert (len(earlier.unfinished), remaining.budget_left) == (1, Decimal("0"))
+    agent, readers, regrade, in_flight = map(Decimal, ("0.00018", "0.001266", "0.001266", "0.01572375"))
+    assert len(earlier.unfinished) == 1
+    assert remaining.budget_left == 100 - agent - readers - regrade - in_flight
     assert (await kept.command("verify", kept.out)).code == 0
