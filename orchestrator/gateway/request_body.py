@@ -32,17 +32,18 @@ async def read_body(http: web.BaseRequest) -> Json:
     # Before parsing, since 32 MB of empty lists would take a gigabyte.
     if len(data) > _MAX_VALUES and _has_too_many(data) and _has_too_many(_STRING.sub(b"", data)):
         raise Refusal("too_large", _TOO_MANY, 413)
-    return _parse(data)
+    body: Json = _parse(data)
+    return body
 
 
 def _has_too_many(text: bytes | bytearray) -> bool:
     return max(text.count(b","), text.count(b"[") + text.count(b"{")) > _MAX_VALUES
 
 
-def _parse(data: bytearray) -> Json:
+def _parse(data: bytearray) -> Any:
     # orjson is faster, but refuses half a surrogate pair, and rounds a whole number beyond 64 bits.
     with suppress(orjson.JSONDecodeError):
-        body: Json = orjson.loads(data)
+        body = orjson.loads(data)
         if all(abs(number) < 2**63 for number in _floats(body)):
             return body
     try:
