@@ -37,7 +37,7 @@ class Evidence:
         (folder / "files").mkdir(parents=True)
 
     def write_json(self, name: str, value: object) -> None:
-        (self.folder / name).write_text(self.redactor.text(json.dumps(value, indent=1)) + "\n")
+        disk.write_whole(self.folder / name, self.redactor.text(json.dumps(value, indent=1)) + "\n")
 
     async def collect(self, sandboxes: Mapping[str, Sandbox]) -> None:
         """A portable task's writable folders, or else its artifacts, each at its own path under files/."""
@@ -74,7 +74,7 @@ class Evidence:
             ]
         moved = {destination: str(place.relative_to(files)) for place, destination in self._moves.items()}
         layout = {"folders": self.collected, "executable": executable, "empty": empty, "destinations": moved}
-        (self.folder / "collection.json").write_text(json.dumps(self._listing | layout, indent=1) + "\n")
+        disk.write_whole(self.folder / "collection.json", json.dumps(self._listing | layout, indent=1) + "\n")
 
     def restore_collection(self) -> None:
         """Make a stored copy of files/ what it was when it was collected."""

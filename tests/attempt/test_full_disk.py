@@ -1,6 +1,7 @@
 """The runner's disk fills up, and has room again before the try is concluded. That is never a result."""
 
 import inspect
+import json
 from contextlib import contextmanager
 
 import pytest
@@ -67,6 +68,14 @@ async def test_while_files_are_collected(lab, fill_during, step):
     fill_during(step, "collect")
     assert await results(lab, SOLVER) == MADE_AGAIN
     assert "No space left" in lab.tries[0]["reason"]
+
+
+@pytest.mark.parametrize("step", ["write_json", "_write_collection"])
+async def test_no_half_report_is_stored(lab, fill_during, step):
+    fill_during(Evidence, step)
+    assert await results(lab, SOLVER) == MADE_AGAIN
+    assert all(json.loads(path.read_text()) for path in (lab.out / lab.tries[0]["path"]).glob("*.json"))
+    assert (await lab.command("verify", lab.out)).code == 0
 
 
 async def test_as_a_try_starts_its_runner_lives_on(lab, fill_during):

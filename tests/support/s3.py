@@ -3,6 +3,7 @@
 import http.client
 import http.server
 import os
+import sys
 import threading
 import uuid
 from contextlib import contextmanager
@@ -65,6 +66,10 @@ class Relay(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Relayed)
         self.target, self.url = server, f"http://127.0.0.1:{self.server_port}"
         self.fault, self.seen = lambda method, path: None, []
+
+    def handle_error(self, request, address):
+        if not isinstance(sys.exception(), ConnectionError):  # a killed driver resets its connections
+            super().handle_error(request, address)
 
 
 class _Relayed(http.server.BaseHTTPRequestHandler):
