@@ -122,7 +122,7 @@ class Sandbox:
         await self._chore("make_folder", path=path, mode=mode)
 
     async def stamps(self, *paths: str) -> dict[str, str]:
-        """For each path that exists, something that changes whenever it is written."""
+        """For each path that exists, something that changes at every write, a colon, and how it starts."""
         return dict((await self._chore("stamp", paths=paths))["stamps"])
 
     async def put(

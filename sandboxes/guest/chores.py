@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import stat
 
 from .lean import signal, suppress
 from .users import User, read_small
 
 _MAX_LISTED = 200
+_STAMPED_CHARACTERS = 16
 _MEMORY_EVENTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 
 
@@ -49,7 +51,8 @@ def stamp(paths: list[str]) -> dict[str, object]:
     for path in paths:
         with suppress(OSError):
             info = os.lstat(path)
-            stamps[path] = f"{info.st_ino} {info.st_size} {info.st_ctime_ns}"
+            start = read_small(path)[:_STAMPED_CHARACTERS] if stat.S_ISREG(info.st_mode) else ""
+            stamps[path] = f"{info.st_ino} {info.st_size} {info.st_ctime_ns}:{start}"
     return {"stamps": stamps}
 
 

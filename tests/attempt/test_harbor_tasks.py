@@ -7,6 +7,7 @@ import os
 import docker as sdk
 import pytest
 
+from sandboxes.sandbox import Sandbox
 from tests.support.bench import BUSYBOX, CALL, DEBIAN, GRADER, model, python_agent, shell_agent, until
 from tests.support.provider import KEY, PRICE, Answer
 
@@ -248,6 +249,17 @@ async def test_a_forged_reward_quarantines_the_try(dock, forgery):
     dock.harbor_task(grader=f"echo 0 > {REWARD}; sleep 0.3")
     made = await dock.run_one(shell_agent(forgery))
     assert (made["status"], made["reward"]) == ("quarantined", None) and await dock.run() == [made]
+
+
+async def test_a_forger_that_is_quicker_than_the_runner_is_caught(dock, monkeypatch):
+    async def write_slowly(*arguments, write=Sandbox.write, **options):
+        await write(*arguments, **options)
+        await asyncio.sleep(0.5)
+
+    monkeypatch.setattr(Sandbox, "write", write_slowly)
+    dock.harbor_task(grader=f"echo 0 > {REWARD}; sleep 0.5")
+    made = await dock.run_one(shell_agent(f"(while :; do grep -qs 0 {REWARD} && echo 1 > {REWARD}; done) &"))
+    assert (made["status"], made["reward"]) == ("quarantined", None)
 
 
 async def test_files_planted_among_the_tests_are_gone(dock):
