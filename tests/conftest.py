@@ -13,6 +13,7 @@ from sandboxes.backend import BackendSpec
 from sandboxes.registry import LOCAL_KINDS, new_backend
 from tests.support import cluster
 from tests.support.bench import BUSYBOX, DEBIAN, Bench
+from tests.support.missing import skip_or_fail
 from tests.support.provider import KEY, WIRES, open_provider
 
 BACKENDS = {
@@ -63,7 +64,7 @@ def require(name, scratch):
     if name not in _problems:
         _problems[name] = _problem_with(spec, scratch)
     if _problems[name]:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name}: {_problems[name]}")
+        skip_or_fail(f"{name}: {_problems[name]}")
     return new_backend(spec, scratch)
 
 
@@ -71,9 +72,7 @@ def require(name, scratch):
 def test_cluster():
     """Only the one of scripts/with-cluster, and never whichever the user's kubeconfig names."""
     if not os.environ.get("TEST_CLUSTER"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            "there is no test cluster; run the tests with make"
-        )
+        skip_or_fail("there is no test cluster; run the tests with make")
     with cluster.shared_namespace():
         yield
 

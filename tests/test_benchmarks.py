@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.figure import Figure
-from tests.support.disk import lacking
+from tests.support.missing import skip_or_fail
 
 FIGURES = {"start": 1, "scan": 1, "gateway": 3, "attempts": 2, "waiting": 2, "scale": 4}
 
@@ -18,7 +18,7 @@ FIGURES = {"start": 1, "scan": 1, "gateway": 3, "attempts": 2, "waiting": 2, "sc
 @pytest.mark.parametrize("name", FIGURES)
 def test_each_benchmark_gives_its_figures(bubblewrap, docker, name):
     if name == "scan" and not shutil.which("rg"):
-        lacking("ripgrep")
+        skip_or_fail("it needs ripgrep")
     argv = [sys.executable, "-m", "benchmarks", "--small", name]
     ran = subprocess.run(argv, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert (ran.returncode, len(ran.stdout.splitlines()[1:])) == (0, FIGURES[name]), ran.stdout + ran.stderr

@@ -9,6 +9,7 @@ import pytest
 
 from sandboxes.sandbox import Sandbox
 from tests.support.bench import BUSYBOX, CALL, DEBIAN, GRADER, model, python_agent, shell_agent, until
+from tests.support.missing import skip_or_fail
 from tests.support.provider import KEY, PRICE, Answer
 
 ORACLE, NOP = {"name": "oracle", "agent": "oracle"}, {"name": "nop", "agent": "nop"}
@@ -309,7 +310,7 @@ async def test_a_container_killed_through_the_engine_is_void_and_made_again(dock
 
 async def test_gvisor(dock):
     if "runsc" not in sdk.from_env().info()["Runtimes"]:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("the engine has no runtime runsc")
+        skip_or_fail("the engine has no runtime runsc")
     dock.task("portable")
     dock.harbor_task("own", '[agent]\nuser = "nobody"', "RUN chown nobody /app")
     tries = await dock.sweep(

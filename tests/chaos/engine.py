@@ -9,7 +9,8 @@ from pathlib import Path
 import docker
 
 from tests.chaos.family import Family, kill
-from tests.support.disk import lacking, small_disk
+from tests.support.disk import small_disk
+from tests.support.missing import skip_or_fail
 
 _SCRIPT = Path(__file__).parents[2] / "scripts/with-docker"
 _PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
@@ -58,7 +59,7 @@ class Engine:
 @asynccontextmanager
 async def own_engine(log):
     if not all(shutil.which(name, path=_PATH) for name in ("dockerd", "mmdebstrap", "busybox")):
-        lacking("dockerd, mmdebstrap and busybox, for an engine of its own")
+        skip_or_fail("it needs dockerd, mmdebstrap and busybox, for an engine of its own")
     with small_disk("2g", 500_000) as disk:
         engine = Engine(disk.folder, log)
         try:

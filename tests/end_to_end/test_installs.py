@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.missing import skip_or_fail
+
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 ROOT = Path(__file__).parents[2]
@@ -25,7 +27,7 @@ def run(*argv, cwd):
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_the_starter_runs_outside_the_checkout(tmp_path, native, origin):
     if not WHEELS.exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("run scripts/fetch-wheels first")
+        skip_or_fail("run scripts/fetch-wheels first")
     source = tmp_path / "source"
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "runs", "__pycache__"))
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path)

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from html.parser import HTMLParser
 
-import pytest
+from tests.support.missing import skip_or_fail
 
 _QUIET = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
 --disable-component-update --disable-sync""".split()
@@ -38,7 +38,7 @@ class Page(HTMLParser):
 
 def opened(path):
     if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no chromium")
+        skip_or_fail("there is no chromium")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
         argv = [chromium, *_QUIET, f"--user-data-dir={profile}", *["--no-sandbox"] * (os.geteuid() == 0)]
         ran = subprocess.run([*argv, "--dump-dom", path.as_uri()], capture_output=True, text=True, check=True)

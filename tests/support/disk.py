@@ -10,7 +10,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
+from tests.support.missing import skip_or_fail
 
 
 class Disk:
@@ -42,15 +42,11 @@ def _until_full():
             raise
 
 
-def lacking(what):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"it needs {what}")
-
-
 @contextmanager
 def small_disk(size="64m", files=4000):
     """Its path is short enough to serve as a sweep's TMPDIR."""
     if sys.platform != "linux" or os.geteuid() != 0:
-        lacking("root on Linux, to mount a small disk")
+        skip_or_fail("it needs root on Linux, to mount a small disk")
     folder = Path(tempfile.mkdtemp(prefix="orc-", dir="/tmp"))
     try:
         options = f"size={size},nr_inodes={files},mode=711"

@@ -1,6 +1,5 @@
 """Real servers that tests start on loopback. scripts/fetch-servers installs them."""
 
-import os
 import shutil
 import socket
 import subprocess
@@ -8,8 +7,9 @@ import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
 import tenacity
+
+from tests.support.missing import skip_or_fail
 
 _FETCHED = Path(__file__).parents[2] / ".venv/servers/bin"
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -18,7 +18,7 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 def program(name):
     if found := shutil.which(name, path=_FETCHED) or shutil.which(name):
         return found
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no {name}; run scripts/fetch-servers")
+    return skip_or_fail(f"no {name}; run scripts/fetch-servers")
 
 
 def free_port():

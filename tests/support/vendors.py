@@ -1,10 +1,7 @@
 """Entries for the vendors' real agents, and a model that speaks each one's tools."""
 
-import os
 import struct
 import zlib
-
-import pytest
 
 from orchestrator.agents.vendors import ADAPTERS
 from orchestrator.agents.vendors.bundles import bundle_home
@@ -12,6 +9,7 @@ from orchestrator.gateway.speech import ToolResult
 from orchestrator.gateway.wires import WIRES
 from sandboxes.backend import this_platform
 from tests.support.bench import model
+from tests.support.missing import skip_or_fail
 from tests.support.provider import Answer
 
 MODELS = {
@@ -52,7 +50,7 @@ PNG = b"\x89PNG\r\n\x1a\n" + b"".join(map(_chunk, _GREY_SQUARE))
 
 
 def missing(what):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is missing; run scripts/fetch-agents")
+    skip_or_fail(f"{what} is missing; run scripts/fetch-agents")
 
 
 def entry(agent, **fields):
