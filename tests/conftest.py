@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -115,7 +116,8 @@ def wire(request):
 @pytest.fixture
 def bench(tmp_path, scratch, provider, monkeypatch):
     monkeypatch.setenv("MOCK_KEY", KEY)
-    return Bench(tmp_path, scratch, provider)
+    with closing(Bench(tmp_path, scratch, provider)) as opened:
+        yield opened
 
 
 @pytest.fixture

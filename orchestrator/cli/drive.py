@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.console import Console
 
 from orchestrator.cli.progress import open_progress
-from orchestrator.cli.signals import Signals
+from orchestrator.cli.signals import ECHO_S, Signals
 from orchestrator.config.plan import Plan
 from orchestrator.errors import OrchestratorError
 from orchestrator.scheduler.cluster import need_of
@@ -33,8 +33,8 @@ def drive(
     scratch: Path,
     ray_address: str | None,
     watchers: Sequence[Watcher],
-) -> bool:
-    """Whether it was interrupted."""
+    signals: Signals,
+) -> None:
     schedule = Schedule(remaining.jobs, plan.sweep.concurrency, plan.sweep.retry.tries, remaining.budget_left)
     specs = schedule.specs
     libraries = {
@@ -46,13 +46,11 @@ def drive(
     kinds = {kind for spec in specs for kind in need_of(spec)}
     address = None if ray_address is None else Address.parse(ray_address)
     raise_file_limit()
-    signals = Signals()
     with open_cluster(scratch, address, kinds, libraries) as cluster:
         signals.catch()  # Ray has put in handlers of its own
         with open_progress(console, remaining.planned, remaining.planned - len(remaining.jobs)) as view:
             driver = Driver(schedule, writer, earlier, cluster, view, *watchers)
             asyncio.run(_until_signalled(driver, writer, signals, console))
-    return signals.count > 0
 
 
 async def _until_signalled(driver: Driver, writer: Writer, signals: Signals, console: Console) -> None:
@@ -62,8 +60,9 @@ async def _until_signalled(driver: Driver, writer: Writer, signals: Signals, con
     while not (await asyncio.wait([running], timeout=0.1))[0]:
         if signals.count and not driver.is_interrupted:
             driver.interrupt()
+            await asyncio.sleep(ECHO_S)
+            signals.forget_echoes()
             console.print("Stopping the running tries. Press Ctrl-C again to skip the wait.")
-            signals.count = 1  # one keypress can arrive twice, through a wrapper such as make or uv
         elif signals.count > 1:
             writer.stop_waiting()
             running.cancel()

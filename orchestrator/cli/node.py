@@ -13,7 +13,7 @@ import tenacity
 from rich.console import Console
 
 from orchestrator.cli.placement import describe_offers, describe_problem
-from orchestrator.cli.signals import Signals
+from orchestrator.cli.signals import ECHO_S, Signals
 from orchestrator.cli.terminal import new_console
 from orchestrator.config.source import check_choice
 from orchestrator.errors import BadInput, OrchestratorError
@@ -25,7 +25,6 @@ from sandboxes.registry import KINDS, LOCAL_KINDS, new_backend
 
 _TRIES_PER_CORE = 4
 _MAX_TRIES = 100_000
-_ECHO_S = 1.0  # one keypress can arrive twice, through a wrapper such as make or uv
 
 
 def run_node(written_address: str, is_head: bool, written_offers: list[str]) -> int:
@@ -109,12 +108,12 @@ def _reap_orphans() -> None:
 
 
 def _drain(console: Console, node: OwnNode, signals: Signals) -> None:
+    time.sleep(ECHO_S)
+    signals.forget_echoes()
     console.print("Draining: the running tries finish first. Another signal ends them now.")
     try:
         node.check_head()
         node.drain()
-        time.sleep(_ECHO_S)
-        signals.count = 1
         while signals.count == 1 and not node.ended_part():
             node.check_head()
             time.sleep(0.5)

@@ -12,6 +12,7 @@ from orchestrator.cli import consent, preflight
 from orchestrator.cli.drive import drive
 from orchestrator.cli.placement import choose_backends
 from orchestrator.cli.prepare import fetch_agents
+from orchestrator.cli.signals import Signals
 from orchestrator.cli.watching import Watching, open_watching
 from orchestrator.config.plan import load_plan
 from orchestrator.errors import INTERRUPTED, BadInput, OrchestratorError
@@ -76,10 +77,13 @@ def _sweep(file: Path, options: Options, watching: Watching) -> int:
         with open_writer(store, scratch, say) as writer:
             records = earlier.take_over(writer, plan)
             watchers = watching.begin(plan, store, records)
-            is_interrupted = bool(remaining.jobs) and drive(
-                console, plan, remaining, writer, records, scratch, options.ray_address, watchers
-            )
-    if is_interrupted:
+            signals = Signals()
+            if remaining.jobs:
+                drive(
+                    console, plan, remaining, writer, records, scratch, options.ray_address, watchers, signals
+                )
+    if signals.release():
+        writer.stop_waiting()
         with suppress(OrchestratorError):  # an outage of the store may be why
             watching.show_end(store, load_results(store))
         console.print("Interrupted. Run the same command to resume.")

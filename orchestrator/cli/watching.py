@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -64,8 +63,6 @@ class Watching:
             return
         self._metrics.end()
         with suppress(KeyboardInterrupt):
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, signal.default_int_handler)
             self.say(f"Waiting up to {show_duration(self._linger_s)} for the last metrics to be scraped.")
             self._endpoint.linger(self._linger_s)
 

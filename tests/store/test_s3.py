@@ -246,3 +246,17 @@ async def test_an_outage_is_announced_and_ctrl_c_still_ends_the_sweep(lab, relay
         process.send_signal(signal.SIGINT)
     ran = await asyncio.wait_for(finish(process), 60)
     assert ran.code == 130 and "same command to resume" in ran.stdout
+
+
+@pytest.mark.slow
+async def test_ctrl_c_ends_a_wait_for_the_results_after_the_last_try(lab, relay):
+    def cut_after_the_record(method, path):
+        is_stored = any(each == "POST" for each, _ in relay.seen)  # its journal is being deleted
+        reads.extend([path] * (is_stored and "lock" not in path and method == "GET"))
+        return "cut" if is_stored else None
+
+    reads, relay.fault = [], cut_after_the_record
+    process = await lab.sweep(model()).start()
+    await until(lambda: len(reads) > 1)
+    process.send_signal(signal.SIGINT)
+    assert (await asyncio.wait_for(finish(process), 30)).code == 130

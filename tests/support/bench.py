@@ -80,7 +80,7 @@ class Bench:
         self.folder, self.scratch, self.provider = folder, scratch, provider
         self.file, self.out = folder / "sweep.yaml", folder / "out"
         self.notes, self.driver = Notes(), None
-        self.defaults = {}
+        self.defaults, self._started = {}, []
 
     def task(self, name="t", settings="", grader=GRADER, files=None, harbor=""):
         toml = f'{harbor}\n[metadata.orchestrate]\nworkspace = "environment/workspace"\n{settings}\n'
@@ -162,7 +162,7 @@ class Bench:
     async def start(self, *arguments, env=None, **options):
         pipe = asyncio.subprocess.PIPE
         options = {"stdin": asyncio.subprocess.DEVNULL, "stdout": pipe, "stderr": pipe} | options
-        return await asyncio.create_subprocess_exec(
+        process = await asyncio.create_subprocess_exec(
             *(
                 sys.executable,
                 "-m",
@@ -174,6 +174,15 @@ class Bench:
             start_new_session=True,
             **options,
         )
+        with suppress(psutil.NoSuchProcess):
+            self._started.append(psutil.Process(process.pid))
+        return process
+
+    def close(self):
+        """What a failed test left running would load, and so fail, the tests after it."""
+        for process in self._started:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
     async def command(self, *arguments, **options):
         return await finish(await self.start(*arguments, **options))
