@@ -27,7 +27,7 @@ class Host:
         self.scanner = Scanner(scratch)
         self.bundles = Bundles()
         self.replies = Shelf()
-        self.probe_caches: dict[str, Cache] = {}  # by image and task
+        self.probe_caches: dict[tuple[object, ...], Cache] = {}  # by image and task
         self._backends: dict[BackendSpec, Backend] = {}
         self._providers: dict[str, Provider] = {}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -61,8 +60,8 @@ class Prober:
     async def run(self, phase: Literal["early", "late"]) -> Report:
         """Early is before anything of the task runs; late is just before the agent. Returns both so far."""
         sandbox, expected = self._environment.sandbox, self.expected
-        alike = (self._means.backend.name, sandbox.conditions.facts.get("image"), self._means.spec.task.group)
-        key = hashlib.sha256(repr((alike, expected.private_files, expected.user)).encode()).hexdigest()
+        task = self._means.spec.task  # a host serves one run, in which a task's files never change
+        key = (self._means.backend.name, sandbox.conditions.facts.get("image"), task.name, task.setup)
         cache = self._host.probe_caches.setdefault(key, {})
         report = await run_probes(
             sandbox, self._with_agent(expected), self._decoys, self._folder, phase, cache

@@ -81,6 +81,21 @@ async def test_the_starter(lab):
     assert again.code == 0 and "20 done, 0 to make" in again.stdout and lab.tries == tries
 
 
+async def test_a_runner_searches_each_task_for_answers_once(lab):
+    lab.task("clean"), lab.task("leaky", files={"environment/workspace/copy": "echo 42 > answer"})
+    await lab.sweep({"name": "N", "agent": "nop"}, repeats=3, concurrency=1).command()
+    seen = Counter()
+    for made in lab.tries:
+        probes = {each["id"]: each for each in json.loads(lab.read(made, "probes.json"))["probes"]}
+        seen[made["task"], probes["answers.copies"]["verdict"], probes["answers.copies"]["is_cached"]] += 1
+    assert seen == {
+        ("clean", "held", False): 1,
+        ("clean", "held", True): 2,
+        ("leaky", "breached", False): 1,
+        ("leaky", "breached", True): 2,
+    }
+
+
 async def test_killed_twice_it_leaves_nothing_and_repeats_no_finished_try(lab):
     for _ in range(2):
         process = await start_midway(lab)
