@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 Verdict = Literal["held", "breached", "unknown"]
@@ -52,7 +52,9 @@ class Report:
         return next((f"{each.failure}. {each.fix}" for each in failed), None)
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": 1, "verdict": self.verdict} | asdict(self)
+        # `asdict` copies every value, which took a tenth of a runner's time.
+        probes = [vars(each) | {"steps": [dict(vars(step)) for step in each.steps]} for each in self.probes]
+        return {"format": 1, "verdict": self.verdict, "probes": probes}
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> Report:

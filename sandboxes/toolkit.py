@@ -43,9 +43,9 @@ _SITE = f'import sys\nsys.path.append("{MOUNT}/packages")\nsys.executable = "{MO
 
 
 def guest_command(max_processes: int, max_file_bytes: int, silence_s: float) -> list[str]:
-    start = (
-        f"from orchestrate_guest.main import main; main({max_processes:d}, {max_file_bytes:d}, {silence_s:f})"
-    )
+    # Importing makes no garbage, and looking for some would be a tenth of the guest's start.
+    start = "import gc; gc.disable(); from orchestrate_guest.main import main; gc.freeze(); gc.enable(); "
+    start += f"main({max_processes:d}, {max_file_bytes:d}, {silence_s:f})"
     return [*PYTHON, "-I", "-S", "-c", start]
 
 

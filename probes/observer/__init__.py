@@ -15,7 +15,8 @@ SOURCE = "\n".join(
 )
 # Compiling would be a third of the observer's work, so a Python that is the same as ours is spared it.
 LOADER = """\
-import marshal, sys
+import gc, marshal, sys
+gc.disable()
 version, code, source = marshal.load(sys.stdin.buffer)
 exec(marshal.loads(code) if version == sys.version else source)"""
 

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import sys
 
 
@@ -13,4 +14,5 @@ def _observe(action: str, *arguments: object) -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    json.dump([_observe(*step) for step in json.load(sys.stdin)], sys.stdout)
+    print(json.dumps([_observe(*step) for step in json.load(sys.stdin)]), flush=True)
+    os._exit(0)  # Python's own tidying would be a tenth of its time
