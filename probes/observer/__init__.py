@@ -14,6 +14,7 @@ SOURCE = "\n".join(
     for name in ("files", "git", "network", "processes", "main")
 )
 # Compiling would be a third of the observer's work, so a Python that is the same as ours is spared it.
+# It ends soon, and a walk of a whole image leaves no cycles, so it needs no collector.
 LOADER = """\
 import gc, marshal, sys
 gc.disable()
