@@ -14,6 +14,7 @@ from benchmarks.machine import MIB, ORCHESTRATE, Cost, helper, run
 from sandboxes.registry import LOCAL_KINDS
 
 _AT_ONCE = 64
+_READINGS = 3
 
 
 def measure(folder: Path, is_small: bool) -> Iterator[Figure]:
@@ -42,7 +43,9 @@ def _steps(folder: Path, url: str, real: Path, count: int) -> dict[str, Cost]:
         return run([sys.executable, "-m", "benchmarks.stand_in", real, *sweeps.sweep_command(file)[1:]])
 
     costs = {"Sweep": sweep(count - 1), "Resume": sweep(count)}
-    costs["`results`"] = run([ORCHESTRATE, "results", folder / "out"])
+    # It is brief, so one run shows mostly how much of the store the system still had in memory.
+    readings = [run([ORCHESTRATE, "results", folder / "out"]) for _ in range(_READINGS)]
+    costs["`results`"] = sorted(readings, key=lambda cost: cost.wall_s)[_READINGS // 2]
     if f"{count} of {count}" not in costs["`results`"].output or "1 to make" not in costs["Resume"].output:
         raise CannotMeasure(f"the sweep is not whole: {costs['`results`'].output}")
     shutil.rmtree(folder)

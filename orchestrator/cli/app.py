@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import sys
@@ -232,6 +233,8 @@ app.add_typer(amend_commands.commands)
 
 
 def main() -> None:
+    # By default the collector goes over a store's records again and again while they are read.
+    gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

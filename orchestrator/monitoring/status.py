@@ -97,7 +97,7 @@ class Standing:
     def _attempts(self) -> dict[str, int]:
         running = {each.start.attempt.id for each in self._running}
         counts = dict.fromkeys(("counted", "running", "remaining", "held_out"), 0)
-        for attempt, last in self._results.by_attempt():
+        for attempt, last in self._results.by_attempt:
             if last and last.outcome.settled:
                 counts["counted" if last.outcome.status == "counted" else "held_out"] += 1
             else:

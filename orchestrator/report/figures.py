@@ -116,7 +116,7 @@ class Figures:
 
 def figures_by(results: Results, key: Callable[[Attempt], tuple[str, ...]]) -> dict[tuple[str, ...], Figures]:
     cells: defaultdict[tuple[str, ...], Figures] = defaultdict(lambda: Figures(0, [], Counter()))
-    for attempt, last in results.by_attempt():
+    for attempt, last in results.by_attempt:
         cells[key(attempt)].planned += 1
         cells[key(attempt)].standing += [last] if last else []
     planned = {attempt.id for attempt in results.epoch.attempts}

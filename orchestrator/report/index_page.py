@@ -43,7 +43,7 @@ def index_page(results: Results, security: dict[str, object]) -> str:
         losses=losses.losses(counted),
         agreement=losses.agreement(counted),
         readers=losses.reader_figures(counted),
-        awaiting=[each for _, each in results.by_attempt() if each and each.outcome.awaits_ruling],
+        awaiting=[each for _, each in results.by_attempt if each and each.outcome.awaits_ruling],
         conditions=conditions,
         simulated=table.simulated_models(results),
         notes=table.footnotes(results)[1:],

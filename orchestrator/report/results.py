@@ -8,6 +8,7 @@ import json
 from collections import defaultdict
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from orchestrator.gateway.ledger import COLUMNS, Totals
@@ -41,6 +42,7 @@ class Results:
             totals.merge(record.outcome.totals)
         return totals
 
+    @cached_property
     def by_attempt(self) -> list[tuple[Attempt, Record | None]]:
         """Each planned attempt with its last try."""
         last = {record.start.attempt.id: record for record in self.records}
@@ -48,7 +50,7 @@ class Results:
 
     @property
     def is_complete(self) -> bool:
-        return all(record and record.outcome.status == "counted" for _, record in self.by_attempt())
+        return all(record and record.outcome.status == "counted" for _, record in self.by_attempt)
 
 
 def load_results(store: Store) -> Results:
@@ -66,7 +68,7 @@ def to_json(results: Results) -> str:
         attempt.model_dump()
         | {"status": last.outcome.status if last else None, "reward": last.outcome.reward if last else None}
         | {"tries": counts[attempt.id]}
-        for attempt, last in results.by_attempt()
+        for attempt, last in results.by_attempt
     ]
     tries = [try_fields(record) | _grading_fields(record) for record in results.records]
     return json.dumps({"format": _DOCUMENT_FORMAT, "attempts": attempts, "tries": tries}, indent=1) + "\n"

@@ -107,7 +107,7 @@ def footnotes(results: Results) -> list[str]:
         notes.append(f"Still running, and not included: {show_count(results.running, 'try')}.")
     reasons = Counter(
         f"{last.outcome.status}: {one_line(last.outcome.reason or '', 700)}" if last else "not started"
-        for _, last in results.by_attempt()
+        for _, last in results.by_attempt
         if last is None or last.outcome.status != "counted"
     )
     if reasons:
@@ -117,7 +117,7 @@ def footnotes(results: Results) -> list[str]:
 
 
 def _oddities(results: Results) -> list[str]:
-    counted = [last.outcome for _, last in results.by_attempt() if last and last.outcome.status == "counted"]
+    counted = [last.outcome for _, last in results.by_attempt if last and last.outcome.status == "counted"]
     planned = {attempt.id for attempt in results.epoch.attempts}
     counts = {
         "Failed before any model call, so check agent.log": sum(
